@@ -1,0 +1,122 @@
+"""How a vocabulary spells text: the only place where kinds of host differ in that.
+
+Everywhere else a token is its *text*: UTF-8 bytes, with a plain space where a word begins.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import unicodedataplus as ucd
+
+
+def _byte_characters() -> str:
+    """GPT-2's stand-in for each byte: itself when printable, else the next code past 255."""
+    printable = {*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)}
+    spare = iter(range(0x100, 0x200))
+    return "".join(chr(byte if byte in printable else next(spare)) for byte in range(256))
+
+
+BYTE_CHARACTERS = _byte_characters()
+FALLBACK_TOKENS = tuple(f"<0x{byte:02X}>" for byte in range(256))
+# Characters outside the alphabet map to one that Latin-1 cannot hold.
+_TO_LATIN1 = [
+    BYTE_CHARACTERS.index(chr(point)) if chr(point) in BYTE_CHARACTERS else 0x100
+    for point in range(0x144)
+]
+
+
+def stages(component: Mapping[str, Any] | None) -> Iterator[Mapping[str, Any]]:
+    """The steps of a normalizer, pre-tokenizer, post-processor or decoder, in order."""
+    if not component:
+        return
+    for key in ("normalizers", "pretokenizers", "processors", "decoders"):
+        if key in component:
+            for inner in component[key]:
+                yield from stages(inner)
+            return
+    yield component
+
+
+@dataclass(frozen=True)
+class Alphabet:
+    byte_level: bool = False
+    space: str = " "
+    continuation: str = ""  # marks a token inside a word, as WordPiece's ## does
+    word_end: str = ""
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any]) -> "Alphabet":
+        byte_level, space = False, " "
+        for stage in (*stages(settings.get("normalizer")), *stages(settings.get("pre_tokenizer"))):
+            kind = stage.get("type")
+            byte_level |= kind == "ByteLevel"
+            if kind == "Metaspace":
+                space = stage["replacement"]
+            elif kind == "Replace" and stage["pattern"] == {"String": " "}:
+                space = stage["content"] if len(stage["content"]) == 1 else space
+        model = settings["model"]
+        return cls(
+            byte_level,
+            space,
+            model.get("continuing_subword_prefix") or "",
+            model.get("end_of_word_suffix") or "",
+        )
+
+    def text(self, spelling: str) -> bytes | None:
+        """What a token stands for, or None when its spelling is outside the alphabet."""
+        if not (self.continuation or self.word_end):
+            return self.plain_text(spelling)
+        core, starts_word, ends_word = self.strip_affixes(spelling)
+        text = self.plain_text(core)
+        return None if text is None else b" " * starts_word + text + b" " * ends_word
+
+    def strip_affixes(self, spelling: str) -> tuple[str, bool, bool]:
+        """A spelling without its marks, and whether they tie it to a word's start or end."""
+        core = spelling.removeprefix(self.continuation) or spelling
+        starts_word = bool(self.continuation) and core == spelling
+        bare = core.removesuffix(self.word_end) or core
+        return bare, starts_word, bare != core
+
+    def plain_text(self, spelling: str) -> bytes | None:
+        if self.byte_level:
+            try:
+                return spelling.translate(_TO_LATIN1).encode("latin-1")
+            except UnicodeEncodeError:
+                return None
+        if self.space != " " and " " in spelling:
+            return None
+        return spelling.replace(self.space, " ").encode()
+
+    def spelling(self, text: bytes) -> str:
+        prefix = ""
+        if self.continuation:
+            prefix, text = ("", text[1:]) if text.startswith(b" ") else (self.continuation, text)
+        if self.byte_level:
+            return prefix + text.decode("latin-1").translate(BYTE_CHARACTERS)
+        return prefix + text.decode().replace(" ", self.space)
+
+
+_ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
+_BLANKS = "\u115f\u1160\u2800\u3164\uffa0"
+
+
+def visible(text: str) -> str:
+    """Text with control, direction and other unseen characters written as escapes."""
+    if text.isascii() and text.isprintable():
+        return text
+    return "".join(map(_visible_character, text))
+
+
+def _visible_character(character: str) -> str:
+    point = ord(character)
+    if 0xDC80 <= point <= 0xDCFF:
+        return f"\\x{point - 0xDC00:02x}"
+    if character == " " or (ucd.category(character)[0] not in "CZ" and character not in _BLANKS):
+        return character
+    return _ESCAPES.get(character) or (f"\\u{point:04x}" if point < 0x10000 else f"\\U{point:08x}")
+
+
+def readable(text: bytes) -> str:
+    """A token's text for people, with the bytes of cut characters as \\xNN."""
+    return visible(text.decode(errors="surrogateescape"))

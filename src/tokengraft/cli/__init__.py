@@ -1,0 +1,47 @@
+"""The command line: parse, call the public function, print."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from tokengraft.cli.arguments import build_parser
+from tokengraft.errors import TokengraftError
+
+_INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    # Arrow's own allocator keeps freed memory from the learner and the engine.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    for stream in (sys.stdout, sys.stderr):
+        if reconfigure := getattr(stream, "reconfigure", None):
+            reconfigure(errors="backslashreplace")
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up
+    try:
+        from tokengraft.cli.commands import run
+
+        status = run(arguments)
+        sys.stdout.flush()
+        return status
+    except TokengraftError as error:
+        return _fail(str(error), error.exit_status)
+    except KeyboardInterrupt:
+        return _fail("Interrupted. No output was changed.", _INTERRUPTED)
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + 13
+    except MemoryError:
+        return _fail("Out of memory. Lower the `memory` setting, or set a `limit`.", 2)
+    except OSError as error:
+        return _fail(f"{error.filename or 'A file'}: {error.strerror or error}.", 2)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _fail(message: str, status: int) -> int:
+    from tokengraft.alphabet import visible
+
+    print("tokengraft:", "\n".join(map(visible, message.split("\n"))), file=sys.stderr)
+    return status

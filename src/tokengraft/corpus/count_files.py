@@ -1,0 +1,119 @@
+"""The stored form of counts, and adding such files up within a bound on memory.
+
+A counts file is Parquet with the columns `chunk` and `count`, most frequent first. Ties go by
+the chunk's MD5, so any head of the file is the most frequent chunks plus a fair sample.
+"""
+
+import json
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from tokengraft.errors import InputError, first_line
+from tokengraft.word_counts import WordCounts
+
+COUNTS_VERSION = 1
+_METADATA_KEY = b"tokengraft"
+_SCHEMA = pa.schema([("chunk", pa.large_string()), ("count", pa.int64())])
+
+
+def _metadata(skipped: int) -> str:
+    return json.dumps({"format": "counts", "format_version": COUNTS_VERSION, "skipped": skipped})
+
+
+def write_part(counts: WordCounts, path: Path, skipped: int = 0) -> None:
+    """Unsorted counts, to be added up later."""
+    schema = _SCHEMA.with_metadata({_METADATA_KEY: _metadata(skipped)})
+    table = pa.table([counts.chunks, counts.weights], schema=schema)
+    pq.write_table(table, path, use_dictionary=["count"], write_statistics=False)
+
+
+def read_metadata(path: Path | str) -> Mapping[str, Any]:
+    try:
+        file = pq.read_metadata(path)
+        metadata = json.loads((file.metadata or {})[_METADATA_KEY])
+        version, names = metadata["format_version"], file.schema.names
+    except (OSError, pa.ArrowException, KeyError, ValueError, TypeError):
+        version, names = None, []
+    if not isinstance(version, int) or (version <= COUNTS_VERSION and names != _SCHEMA.names):
+        raise InputError(
+            f"{path} is not a whole counts file. Make one with `tokengraft count`; a list of "
+            "words and counts goes under `frequencies`."
+        )
+    if version > COUNTS_VERSION:
+        raise InputError(f"{path} holds counts of version {version}. Upgrade tokengraft.")
+    return {"skipped": 0, **metadata, "rows": file.num_rows}
+
+
+def add_up(parts: Sequence[Path], output: Path, memory: int, workers: int) -> None:
+    """Sum counts exactly. What does not fit in memory spills to disk beside the output."""
+    import duckdb
+
+    skipped = sum(read_metadata(part)["skipped"] for part in parts)
+    with tempfile.TemporaryDirectory(dir=output.parent) as spill:
+        settings: dict[str, Any] = {
+            "memory_limit": f"{max(memory // 2, 150_000_000)}B",
+            "threads": max(1, min(workers, memory // 500_000_000)),
+            "temp_directory": spill,
+            "autoinstall_known_extensions": False,
+        }
+        query = f"""
+            COPY (
+                SELECT chunk, sum(count)::BIGINT AS count
+                FROM read_parquet($parts, hive_partitioning = false)
+                GROUP BY chunk ORDER BY count DESC, md5_number(chunk)
+            ) TO {_quoted(output)} (FORMAT parquet, KV_METADATA {{
+                tokengraft: {_quoted(_metadata(skipped))}
+            }})
+        """
+        try:
+            with duckdb.connect(config=settings) as connection:
+                connection.execute("SET enable_progress_bar = false")
+                connection.execute(query, {"parts": [_literal(part) for part in parts]})
+        except duckdb.InterruptException:
+            raise KeyboardInterrupt from None
+        except duckdb.Error as error:
+            raise InputError(
+                f"Adding up counts in {output.parent} failed ({first_line(error)}). Check its "
+                "free space, or raise `memory`."
+            ) from None
+        except RuntimeError as error:
+            if isinstance(error.__cause__, KeyboardInterrupt) or "interrupted" in str(error):
+                raise KeyboardInterrupt from None
+            raise
+
+
+def _quoted(value: object) -> str:
+    return "'" + str(value).replace("'", "''") + "'"
+
+
+def _literal(path: Path) -> str:
+    """DuckDB takes every path for a glob."""
+    return "".join(f"[{c}]" if c in "*?[" else c for c in str(path))
+
+
+def totals(path: Path) -> tuple[int, int]:
+    """How many chunks were counted, and how many of them are distinct."""
+    file = pq.ParquetFile(path)
+    batches = file.iter_batches(columns=["count"])
+    return sum(pc.sum(batch[0]).as_py() or 0 for batch in batches), file.metadata.num_rows
+
+
+def read_head(path: Path, size: int) -> WordCounts:
+    """The most frequent chunks, up to `size` bytes of them."""
+    chunks, counts = [pa.array([], pa.large_string())], [np.zeros(0, dtype=np.int64)]
+    for batch in pq.ParquetFile(path).iter_batches(use_threads=False):
+        ends = np.cumsum(pc.binary_length(batch[0]).to_numpy())
+        fitting = int(np.searchsorted(ends, size, side="right"))
+        chunks.append(batch[0][:fitting].cast(pa.large_string()))
+        counts.append(batch[1][:fitting].to_numpy())
+        if fitting < len(batch):
+            break
+        size -= int(ends[-1])
+    return WordCounts(pa.concat_arrays(chunks), np.concatenate(counts))

@@ -1,0 +1,28 @@
+"""Characters first: nothing can be learned over a letter that the host spells in bytes."""
+
+from collections.abc import Mapping
+
+from tokengraft.guard import Guard
+from tokengraft.rechain import Candidate, Graft, Role, rechain
+from tokengraft.token_rule import TokenRule
+from tokengraft.vocabulary import Vocabulary
+
+# Only a character this common may have a leading fragment that another script shares.
+_COMMON_SHARE = 1e-4
+
+
+def graft_characters(
+    vocabulary: Vocabulary, weights: Mapping[str, float], slots: int, rule: TokenRule, guard: Guard
+) -> Graft:
+    """Give the donor's characters, heaviest first, the tokens that they lack."""
+    own = {c.encode(): weight for c, weight in weights.items() if rule.is_own(c)}
+    least = _COMMON_SHARE * sum(own.values())
+    leads = {c[:n] for c, weight in own.items() if weight >= least for n in range(2, len(c))}
+    forms = (b"", b" ") if vocabulary.alphabet.continuation else (b"",)
+    candidates = [
+        Candidate(form + text, weight * max(len(text) - 1, 1), Role.CHARACTER)
+        for text, weight in own.items()
+        for form in forms
+        if rule.fits_word(text)
+    ]
+    return rechain(vocabulary, candidates, slots, lambda t: t in leads or rule.owns(t), guard)

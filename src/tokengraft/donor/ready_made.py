@@ -1,0 +1,137 @@
+"""A donor whose tokens are given: those of another tokenizer, or a list of words."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tokengraft.donor.characters import graft_characters
+from tokengraft.engine import FrontEnd
+from tokengraft.guard import Guard
+from tokengraft.merge_graph import MergeGraph
+from tokengraft.progress import Advance
+from tokengraft.rechain import Candidate, Graft, Outcome, rechain
+from tokengraft.token_rule import MAX_TOKEN_BYTES, TokenRule
+from tokengraft.vocabulary import Vocabulary
+
+_LEFT_CONTEXTS = ("", "a", "\n", "1")
+
+
+@dataclass(frozen=True, eq=False)
+class ReadyMadeDonor:
+    rule: TokenRule
+    candidates: Sequence[Candidate]
+    refused: Mapping[bytes, Outcome]
+
+    @classmethod
+    def of_tokenizer(cls, donor: Vocabulary, host: Vocabulary, rule: TokenRule) -> "ReadyMadeDonor":
+        """The donor's tokens of these scripts, in the order of their ranks, scores or ids."""
+        priority = np.arange(len(donor), dtype=float)
+        if donor.kind == "Unigram":
+            priority = -donor.scores
+        elif donor.kind == "BPE":
+            graph = MergeGraph(donor)
+            priority = np.where(graph.built, graph.ranks, np.inf)
+        texts = [
+            (donor.texts[index] or b"").removesuffix(b" " * bool(donor.alphabet.word_end))
+            for index in np.argsort(priority, kind="stable").tolist()
+            if donor.scripts[index] & rule.scripts
+        ]
+        whole = [text for text in dict.fromkeys(texts) if _is_whole(text)]
+        spans_words = FrontEnd(host.settings).keeps_together("a", " a")
+
+        def misfit(text: bytes) -> Outcome | None:
+            fits = rule.is_word(text) or (spans_words and b" " in text[1:] and rule.is_phrase(text))
+            return None if fits else Outcome.NO_WORD
+
+        return cls._screened(dict(zip(whole, _zipf(len(whole)), strict=True)), host, rule, misfit)
+
+    @classmethod
+    def of_words(
+        cls, entries: Mapping[str, float], host: Vocabulary, rule: TokenRule
+    ) -> "ReadyMadeDonor":
+        """Each entry as it stands after a space; then, if room is left, with no space before."""
+        normalize = FrontEnd(host.settings).pre_tokens_in_line
+        ranked = sorted(entries, key=lambda word: -entries[word])
+        total = sum(entries.values())
+        counted = len(set(entries.values())) > 1
+        gains = [entries[word] / total for word in ranked] if counted else _zipf(len(ranked))
+        offered: dict[bytes, float] = {}
+        for lead, share in ((b" ", 1.0), (b"", 0.05)):
+            for word, gain in zip(ranked, gains, strict=True):
+                pieces = normalize(" " + word)  # so that an uncased host gets its own spelling
+                text = pieces[0].removeprefix(b" ") if len(pieces) == 1 else word.encode()
+                offered.setdefault(lead + text, gain * share)
+
+        def misfit(text: bytes) -> Outcome | None:
+            return Outcome.NO_WORD if len(text) > MAX_TOKEN_BYTES else None
+
+        return cls._screened(offered, host, rule, misfit)
+
+    @classmethod
+    def _screened(
+        cls,
+        gains: Mapping[bytes, float],
+        host: Vocabulary,
+        rule: TokenRule,
+        misfit: Callable[[bytes], Outcome | None],
+    ) -> "ReadyMadeDonor":
+        front_end = FrontEnd(host.settings)
+        added = [a["content"].encode() for a in host.added_tokens if a["content"]]
+        by_start: dict[bytes, list[bytes]] = {}
+        for content in added:
+            by_start.setdefault(content[:1], []).append(content)
+        refused = {}
+        for text in gains:
+            if not rule.owns(text):
+                refused[text] = Outcome.FOREIGN
+            elif any(c in text for s, contents in by_start.items() if s in text for c in contents):
+                refused[text] = Outcome.SHADOWED
+            elif obstacle := _pipeline_obstacle(text, front_end, host) or misfit(text):
+                refused[text] = obstacle
+        candidates = [Candidate(text, gain) for text, gain in gains.items() if text not in refused]
+        return cls(rule, candidates, refused)
+
+    def examples(self, text: bytes) -> list[str]:
+        return [c.text.decode() for c in self.candidates if text in c.text][:200]
+
+    def graft(self, vocabulary: Vocabulary, slots: int, guard: Guard, advance: Advance) -> Graft:
+        graft = Graft(vocabulary)
+        if vocabulary.alphabet.byte_level or vocabulary.kind != "BPE":
+            weights: Counter[str] = Counter()
+            for candidate in self.candidates[:slots]:
+                weights.update(dict.fromkeys(candidate.text.decode(), candidate.gain))
+            characters = dict(weights.most_common())
+            graft = graft_characters(vocabulary, characters, slots // 2, self.rule, guard)
+        room = slots - len(graft.entries)
+        tokens = rechain(graft.vocabulary, self.candidates, room, self.rule.owns, guard)
+        advance(slots)
+        graft = graft.then(tokens)
+        outcomes = {candidate.text: graft.outcomes[candidate.text] for candidate in self.candidates}
+        return replace(graft, outcomes={**outcomes, **self.refused})
+
+
+def _zipf(count: int) -> list[float]:
+    """Gains for tokens that come with an order but no counts."""
+    return [1 / (rank * math.log(count + 2)) for rank in range(1, count + 1)]
+
+
+def _is_whole(text: bytes) -> bool:
+    return text.decode(errors="ignore").encode() == text
+
+
+def _pipeline_obstacle(text: bytes, front_end: FrontEnd, host: Vocabulary) -> Outcome | None:
+    """Why no pre-token of the host holds this text, unless one does."""
+    decoded = text.decode()
+    if len(decoded) > host.model.get("max_input_chars_per_word", math.inf) - 1:
+        return Outcome.NO_WORD
+    for left in _LEFT_CONTEXTS:
+        pre_tokens = front_end.pre_tokens(left + decoded)
+        # WordPiece marks a piece inside a word, so something must be able to stand before it.
+        start = 2 if host.alphabet.continuation and not text.startswith(b" ") else 0
+        if any(text in pre_token[start:] for pre_token in pre_tokens):
+            return None
+    kept = text.replace(b" ", b"") in b"".join(front_end.pre_tokens(decoded)).replace(b" ", b"")
+    return Outcome.SPLIT if kept else Outcome.REWRITTEN

@@ -1,0 +1,134 @@
+"""The real `tokenizers` engine, which has the last word on what a tokenizer does."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from tokenizers import Tokenizer
+
+from tokengraft.alphabet import Alphabet
+from tokengraft.errors import InputError, first_line
+
+_BATCH_TEXTS = 10_000
+_BATCH_CHARACTERS = 500_000  # an encoding takes some hundred bytes per token
+
+
+def parse_tokenizer(source: bytes, name: str) -> Tokenizer:
+    try:
+        tokenizer: Tokenizer = Tokenizer.from_buffer(source)
+    except (KeyboardInterrupt, SystemExit, MemoryError):
+        raise
+    except BaseException as error:  # a panic in Rust is no `Exception`
+        raise InputError(
+            f"{name}: the tokenizers library refuses it ({first_line(error)}). "
+            "`tokengraft audit` lists what is broken in it."
+        ) from None
+    return tokenizer
+
+
+class Engine:
+    """A tokenizer that encodes whole texts, with no padding, truncation or dropout."""
+
+    def __init__(self, source: bytes, name: str) -> None:
+        self.tokenizer = parse_tokenizer(source, name)
+        self.tokenizer.no_padding()
+        self.tokenizer.no_truncation()
+        if getattr(self.tokenizer.model, "dropout", None):
+            self.tokenizer.model.dropout = None
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        return list(self.iterate(texts))
+
+    def iterate(self, texts: Sequence[str]) -> Iterator[list[int]]:
+        for batch in _batches(texts):
+            try:
+                encodings = self.tokenizer.encode_batch_fast(batch, add_special_tokens=False)
+            except Exception:  # a model without its unknown token fails on unknown characters
+                yield from map(self._encode_or_nothing, batch)
+            else:
+                yield from (encoding.ids for encoding in encodings)
+
+    def _encode_or_nothing(self, text: str) -> list[int]:
+        try:
+            ids: list[int] = self.tokenizer.encode(text, add_special_tokens=False).ids
+        except Exception:
+            return []
+        return ids
+
+    def decode(self, encodings: Sequence[Sequence[int]]) -> list[str]:
+        texts: list[str] = self.tokenizer.decode_batch(encodings, skip_special_tokens=False)
+        return texts
+
+    def pieces(self, spelling: str) -> list[int]:
+        """What the model alone makes of a spelling."""
+        try:
+            return [piece.id for piece in self.tokenizer.model.tokenize(spelling)]
+        except Exception:
+            return []
+
+    def not_built(self, tokens: Mapping[str, int]) -> list[str]:
+        """The tokens that the model does not make of their own spelling, look-up aside."""
+        model = self.tokenizer.model
+        looks_up = getattr(model, "ignore_merges", False)
+        if looks_up:
+            model.ignore_merges = False
+        try:
+            return [token for token, index in tokens.items() if self.pieces(token) != [index]]
+        finally:
+            if looks_up:
+                model.ignore_merges = True
+
+
+def _batches(texts: Sequence[str]) -> Iterator[list[str]]:
+    batch: list[str] = []
+    size = 0
+    for text in texts:
+        batch.append(text)
+        size += len(text)
+        if len(batch) == _BATCH_TEXTS or size >= _BATCH_CHARACTERS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+class FrontEnd:
+    """A tokenizer's normalizer and pre-tokenizer, without the cost of loading its model."""
+
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        spec = {
+            "normalizer": settings.get("normalizer"),
+            "pre_tokenizer": settings.get("pre_tokenizer"),
+            "model": {"type": "BPE", "vocab": {}, "merges": []},
+        }
+        tokenizer = parse_tokenizer(json.dumps(spec).encode(), "the pipeline")
+        self.settings = settings
+        self._normalizer, self._pre_tokenizer = tokenizer.normalizer, tokenizer.pre_tokenizer
+        self._alphabet = Alphabet.of({"model": {}, **settings})
+
+    def normalize(self, text: str) -> str:
+        return text if self._normalizer is None else self._normalizer.normalize_str(text)
+
+    def spellings(self, text: str) -> list[str]:
+        """The pre-tokens of a text, as the model receives them."""
+        text = self.normalize(text)
+        if self._pre_tokenizer is None:
+            return [text] if text else []
+        return [piece for piece, _ in self._pre_tokenizer.pre_tokenize_str(text)]
+
+    def pre_tokens(self, text: str) -> list[bytes]:
+        """The pre-tokens of a text, as text. Marked alphabets show where words start and end."""
+        alphabet = self._alphabet
+        before, after = b" " * bool(alphabet.continuation), b" " * bool(alphabet.word_end)
+        return [before + (alphabet.plain_text(p) or b"") + after for p in self.spellings(text)]
+
+    def pre_tokens_in_line(self, chunk: str) -> list[bytes]:
+        """The pre-tokens of a chunk that follows another word, or else starts its line."""
+        if not chunk.startswith(" "):
+            return self.pre_tokens(chunk)
+        first, *others = self.pre_tokens("a" + chunk) or [b""]
+        rest = first.removeprefix(b" ")[1:]
+        return [rest, *others] if rest else others
+
+    def keeps_together(self, first: str, second: str) -> bool:
+        return len(self.spellings(first + second)) == 1

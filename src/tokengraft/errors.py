@@ -1,0 +1,39 @@
+"""The two ways a command can fail, each with its exit status."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class TokengraftError(Exception):
+    """A failure whose message is meant for the user."""
+
+    exit_status = 2
+
+
+class InputError(TokengraftError):
+    """Bad input or usage. The message names the place and the remedy."""
+
+
+class CheckError(TokengraftError):
+    """The work was done, but its result broke a promise or a limit and was not kept."""
+
+    exit_status = 1
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the choice closest to a misspelt word, or nothing."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    close = get_close_matches(word.casefold(), by_folded, n=1)
+    return f" Did you mean '{by_folded[close[0]]}'?" if close else ""
+
+
+def missing_extra(feature: str, extra: str) -> InputError:
+    return InputError(
+        f"{feature} needs the '{extra}' extra. In tokengraft's folder, run: pip install '.[{extra}]'"
+    )
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of another library's error, short enough to quote."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:300].rstrip(".") if lines else type(error).__name__

@@ -1,0 +1,107 @@
+"""Opening a tokenizer, whatever it was saved as."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from tokengraft.engine import Engine
+from tokengraft.errors import InputError
+from tokengraft.formats.hub import locate
+from tokengraft.formats.side_files import SIDE_PATTERNS, SideFiles
+from tokengraft.formats.tokenizer_json import Fault, dump_json, parse_json, read_vocabulary
+from tokengraft.text_encoding import as_utf8, read_limited
+from tokengraft.vocabulary import Vocabulary
+
+TOKENIZER = "tokenizer.json"
+MAX_TOKENIZER_BYTES = 256 << 20
+# The files that list a vocabulary, in the order in which a folder is searched for them.
+VOCABULARY_PATTERNS = (TOKENIZER, "tekken.json", "*.model", "vocab.json", "vocab.txt", "*.tiktoken")
+TOKENIZER_PATTERNS = (*VOCABULARY_PATTERNS, "merges.txt", *SIDE_PATTERNS)
+
+
+@dataclass(frozen=True, eq=False)
+class LoadedTokenizer:
+    name: str
+    path: Path  # the file that was read
+    vocabulary: Vocabulary
+    faults: Sequence[Fault]
+    source: bytes = field(repr=False)  # as tokenizer.json
+    side_files: SideFiles
+    shipped: Mapping[str, Path]  # its other vocabulary files, by name
+
+    @cached_property
+    def engine(self) -> Engine:
+        return Engine(self.source, self.name)
+
+    @property
+    def hashes(self) -> dict[str, str]:
+        contents = {TOKENIZER: self.source, **self.side_files.files}
+        return {f"{self.name}: {k}": hashlib.sha256(v).hexdigest() for k, v in contents.items()}
+
+    @property
+    def input_paths(self) -> list[Path]:
+        """What an output must not replace. A hub's cache links to files that lie elsewhere."""
+        return [self.path, self.path.parent]
+
+
+def load_tokenizer(
+    reference: str | Path, pattern: str | None = None, *, broken_ok: bool = False
+) -> LoadedTokenizer:
+    """Read a file, a folder or a hub name. `pattern` is the split pattern of a rank file."""
+    location = locate(reference, TOKENIZER_PATTERNS)
+    path = _main_file(location, str(reference)) if location.is_dir() else location
+    # A file by any other name may lie in a folder whose other files are not its own.
+    at_home = location.is_dir() or any(path.match(name) for name in VOCABULARY_PATTERNS)
+    side_files = SideFiles.read(path.parent) if at_home else SideFiles()
+    source, spec, side_files = _read_any(path, side_files, pattern)
+    vocabulary, faults = read_vocabulary(spec, str(path))
+    fatal = next((fault for fault in faults if fault.fatal), None)
+    if fatal and not broken_ok:
+        raise InputError(
+            f"{path} is broken: {fatal.message}. `tokengraft audit` lists all that is wrong in it."
+        )
+    patterns = (*VOCABULARY_PATTERNS[1:], "merges.txt") if at_home else ()
+    shipped = {file.name: file for name in patterns for file in sorted(path.parent.glob(name))}
+    return LoadedTokenizer(str(reference), path, vocabulary, faults, source, side_files, shipped)
+
+
+def _main_file(folder: Path, name: str) -> Path:
+    for pattern in (*VOCABULARY_PATTERNS, "*.gguf"):
+        if found := sorted(folder.glob(pattern)):
+            return found[0]
+    raise InputError(
+        f"{name} holds no tokenizer. It needs one of {', '.join(VOCABULARY_PATTERNS)}."
+    )
+
+
+def _read_any(
+    path: Path, side_files: SideFiles, pattern: str | None
+) -> tuple[bytes, Any, SideFiles]:
+    """A file as tokenizer.json, in bytes and parsed. Its content decides what it is."""
+    data, parsed = b"", None
+    if not _starts_with(path, b"GGUF"):
+        data = as_utf8(read_limited(path, MAX_TOKENIZER_BYTES), str(path))
+        if not data.strip():
+            raise InputError(f"{path} is empty. Download or save it again.")
+    if data[:100].lstrip().startswith(b"{") or (path.suffix == ".json" and data[:1] == b"["):
+        parsed = parse_json(data, str(path))
+        if not isinstance(parsed, dict) or isinstance(parsed.get("model"), dict):
+            return data, parsed, side_files
+
+    from tokengraft.formats.readers import convert
+
+    spec, side_files = convert(path, data, parsed, side_files, pattern)
+    return dump_json(spec), spec, side_files
+
+
+def _starts_with(path: Path, magic: bytes) -> bool:
+    if not path.is_file():
+        raise InputError(f"{path} is not a regular file. Name a tokenizer's file or folder.")
+    try:
+        with path.open("rb") as file:
+            return file.read(len(magic)) == magic
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from None

@@ -1,0 +1,220 @@
+"""The tokenizer.json pipelines that other formats imply, and the way back."""
+
+import base64
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tokengraft import split_patterns
+from tokengraft.alphabet import stages
+from tokengraft.errors import InputError, suggestion
+from tokengraft.formats.tokenizer_json import MAX_TOKEN_CHARACTERS
+from tokengraft.vocabulary import Vocabulary
+
+Spec = dict[str, Any]
+SPACE_MARK = "\u2581"
+_BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
+
+
+def bpe(**options: Any) -> Spec:
+    return {"type": "BPE", "unk_token": None, "vocab": {}, "merges": [], **options}
+
+
+def _settings(model: Spec, **pipeline: Any) -> Spec:
+    empty = dict.fromkeys(("normalizer", "pre_tokenizer", "post_processor", "decoder"))
+    return {"version": "1.0", "added_tokens": [], **empty, **pipeline, "model": model}
+
+
+def resolve_pattern(pattern: str) -> str:
+    """A split pattern from its name, or as it is given."""
+    if pattern.replace("_", "").replace("-", "").replace(".", "").isalnum():
+        if pattern.lower() not in split_patterns.BY_NAME:
+            raise InputError(
+                f"'{pattern}' is no known pattern.{suggestion(pattern, split_patterns.BY_NAME)} "
+                f"Give a regular expression, or one of: {', '.join(split_patterns.BY_NAME)}."
+            )
+        return split_patterns.BY_NAME[pattern.lower()]
+    # tiktoken reads {1,3}+ as possessive; `tokenizers` would read it as a repeat of a repeat.
+    return pattern.replace("{1,3}+", "{1,3}").replace(r"\s++$", r"\s++\z")
+
+
+def byte_level_settings(
+    patterns: Sequence[str], model: Spec | None = None, normalizer: str | None = None
+) -> Spec:
+    own = {**_BYTE_LEVEL, "use_regex": True}
+    steps = [
+        {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+        for pattern in patterns
+    ]
+    splitter = {"type": "Sequence", "pretokenizers": [*steps, {**own, "use_regex": False}]}
+    return _settings(
+        model or bpe(),
+        normalizer=normalizer and {"type": normalizer},
+        pre_tokenizer=own if list(patterns) == [split_patterns.GPT2] else splitter,
+        decoder=own,
+    )
+
+
+def patterns_of(vocabulary: Vocabulary) -> tuple[str, ...]:
+    """The patterns by which a byte-level tokenizer cuts text, one after another."""
+    found: list[str] = []
+    steps = list(stages(vocabulary.settings.get("pre_tokenizer")))
+    if (
+        not vocabulary.alphabet.byte_level
+        or vocabulary.alphabet.word_end
+        or vocabulary.alphabet.continuation
+    ):
+        raise InexactError("it is not a plain byte-level BPE")
+    for step in steps:
+        if (
+            step["type"] == "Split"
+            and step["behavior"] == "Isolated"
+            and "Regex" in step["pattern"]
+        ):
+            found.append(step["pattern"]["Regex"])
+        elif step["type"] == "Digits" and step.get("individual_digits"):
+            found.append(r"\p{N}")
+        elif step["type"] == "ByteLevel" and not step.get("add_prefix_space") and step is steps[-1]:
+            found += [split_patterns.GPT2] * step.get("use_regex", True)
+        else:
+            raise InexactError(f"its {step['type']} pre-tokenizer has no counterpart there")
+    joined = found == [r"\p{N}", split_patterns.GPT2]
+    return (split_patterns.GPT2_AFTER_DIGITS,) if joined else tuple(found)
+
+
+def unicode_form(vocabulary: Vocabulary) -> str | None:
+    """The one normalizer that a caller can easily apply where a runtime has none."""
+    kinds = [stage["type"] for stage in stages(vocabulary.settings.get("normalizer"))]
+    if kinds and (len(kinds) > 1 or kinds[0] not in ("NFC", "NFD", "NFKC", "NFKD")):
+        raise InexactError(f"its normalizer ({', '.join(kinds)}) has no counterpart there")
+    return kinds[0] if kinds else None
+
+
+class InexactError(Exception):
+    """A format cannot hold this tokenizer. The message completes "cannot be exported, since"."""
+
+
+@dataclass(frozen=True)
+class Spacing:
+    """SentencePiece's whole pipeline."""
+
+    leading_space: bool = True
+    squeezes_spaces: bool = False
+    character_map: bytes = b""
+
+    @classmethod
+    def of(cls, vocabulary: Vocabulary) -> "Spacing":
+        if vocabulary.alphabet.space != SPACE_MARK or vocabulary.alphabet.byte_level:
+            raise InexactError(
+                f"it does not spell text in characters, with {SPACE_MARK} for a space"
+            )
+        leading = squeezes = False
+        character_map = b""
+        settings = vocabulary.settings
+        for step in (*stages(settings.get("normalizer")), *stages(settings.get("pre_tokenizer"))):
+            kind, pattern = step["type"], step.get("pattern") or {}
+            if kind == "Precompiled":
+                character_map = base64.b64decode(step["precompiled_charsmap"] or "")
+            elif kind == "Prepend" and step["prepend"] == SPACE_MARK:
+                leading = True
+            elif kind == "Metaspace":
+                leading |= step.get("prepend_scheme") != "never" and step.get(
+                    "add_prefix_space", True
+                )
+            elif kind in ("WhitespaceSplit", "Strip") or pattern.get("Regex") in _SQUEEZING:
+                squeezes = True
+            elif pattern != {"String": " "}:
+                raise InexactError(f"its {kind} step has no counterpart there")
+        return cls(leading, squeezes, character_map)
+
+
+_SQUEEZING = (" {2,}", r"\A +| +\z")
+
+
+def spaced_settings(model: Spec, spacing: Spacing | None = None) -> Spec:
+    spacing = spacing or Spacing()
+
+    def replace(kind: str, old: str, new: str) -> Spec:
+        return {"type": "Replace", "pattern": {kind: old}, "content": new}
+
+    steps: list[Spec] = []
+    if spacing.character_map:
+        encoded = base64.b64encode(spacing.character_map).decode()
+        steps.append({"type": "Precompiled", "precompiled_charsmap": encoded})
+    if spacing.squeezes_spaces:
+        steps += [replace("Regex", _SQUEEZING[0], " "), replace("Regex", _SQUEEZING[1], "")]
+    steps += [{"type": "Prepend", "prepend": SPACE_MARK}] * spacing.leading_space
+    decoders = [replace("String", SPACE_MARK, " "), {"type": "ByteFallback"}, {"type": "Fuse"}]
+    decoders += [{"type": "Strip", "content": " ", "start": 1, "stop": 0}] * spacing.leading_space
+    return _settings(
+        model,
+        normalizer={
+            "type": "Sequence",
+            "normalizers": [*steps, replace("String", " ", SPACE_MARK)],
+        },
+        decoder={"type": "Sequence", "decoders": decoders},
+    )
+
+
+def wordpiece_settings(ids: Mapping[str, int], config: Mapping[str, Any], lower_case: bool) -> Spec:
+    model = {"type": "WordPiece", "unk_token": "[UNK]", "continuing_subword_prefix": "##"}
+    framed = "[CLS]" in ids and "[SEP]" in ids
+    return _settings(
+        {**model, "max_input_chars_per_word": 100, "vocab": ids},
+        normalizer={
+            "type": "BertNormalizer",
+            "clean_text": True,
+            "handle_chinese_chars": config.get("tokenize_chinese_chars", True),
+            "strip_accents": config.get("strip_accents"),
+            "lowercase": config.get("do_lower_case", lower_case),
+        },
+        pre_tokenizer={"type": "BertPreTokenizer"},
+        post_processor={
+            "type": "BertProcessing",
+            "sep": ["[SEP]", ids["[SEP]"]],
+            "cls": ["[CLS]", ids["[CLS]"]],
+        }
+        if framed
+        else None,
+        decoder={"type": "WordPiece", "prefix": "##", "cleanup": True},
+    )
+
+
+def added_token(index: int, content: str, special: bool = True, normalized: bool = False) -> Spec:
+    flags = dict.fromkeys(("single_word", "lstrip", "rstrip"), False)
+    return {"id": index, "content": content, **flags, "normalized": normalized, "special": special}
+
+
+def framing(
+    before: Iterable[tuple[str, int]], after: Iterable[tuple[str, int]] = ()
+) -> Spec | None:
+    """A post-processor that puts these special tokens around each text."""
+    first, last = list(before), list(after)
+
+    def template(sequence: str, kind: int) -> list[Spec]:
+        lead, trail = (
+            [{"SpecialToken": {"id": t, "type_id": kind}} for t, _ in side]
+            for side in (first, last)
+        )
+        return [*lead, {"Sequence": {"id": sequence, "type_id": kind}}, *trail]
+
+    if not (first or last):
+        return None
+    return {
+        "type": "TemplateProcessing",
+        "single": template("A", 0),
+        "pair": template("A", 0) + template("B", 1),
+        "special_tokens": {t: {"id": t, "ids": [i], "tokens": [t]} for t, i in first + last},
+    }
+
+
+def merges_by_priority(tokens: Sequence[str]) -> list[tuple[str, str]]:
+    """The merges of a format that joins any two pieces into a token, earlier tokens first."""
+    known = set(tokens)
+    return [
+        (token[:cut], token[cut:])
+        for token in tokens
+        if len(token) <= MAX_TOKEN_CHARACTERS
+        for cut in range(1, len(token))
+        if token[:cut] in known and token[cut:] in known
+    ]

@@ -1,0 +1,152 @@
+"""tiktoken's rank files, and Mistral's Tekken JSON, which wraps the same ranks."""
+
+import base64
+import binascii
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tokengraft.alphabet import Alphabet
+from tokengraft.errors import InputError
+from tokengraft.formats.pipelines import (
+    InexactError,
+    Spec,
+    added_token,
+    bpe,
+    byte_level_settings,
+    framing,
+    merges_by_priority,
+    patterns_of,
+    resolve_pattern,
+    unicode_form,
+)
+from tokengraft.formats.priorities import by_priority, refuse_joinable, unbuilt
+from tokengraft.formats.tokenizer_json import MAX_IDS, dump_json, parse_json
+from tokengraft.merge_graph import MergeGraph
+from tokengraft.text_encoding import read_limited
+
+RANK_MAP_VERSION = 1
+_RANK_LINE = re.compile(rb"([A-Za-z0-9+/]+=*)[ \t]+(\d{1,9})\s*")
+# Tekken files before v7 leave the names of their special tokens to the library.
+_TEKKEN_SPECIALS = (
+    "<unk> <s> </s> [INST] [/INST] [AVAILABLE_TOOLS] [/AVAILABLE_TOOLS] [TOOL_RESULTS] "
+    "[/TOOL_RESULTS] [TOOL_CALLS] [IMG] <pad> [IMG_BREAK] [IMG_END] [PREFIX] [MIDDLE] [SUFFIX] "
+    "[SYSTEM_PROMPT] [/SYSTEM_PROMPT] [TOOL_CONTENT]"
+)
+
+
+def is_rank_file(data: bytes) -> bool:
+    return bool(_RANK_LINE.fullmatch(data[:4096].lstrip().split(b"\n", 1)[0]))
+
+
+def rank_map_path(ranks: Path) -> Path:
+    return ranks.with_name(ranks.name + ".json")
+
+
+def read_rank_file(path: Path, data: bytes, pattern: str | None) -> Spec:
+    beside = rank_map_path(path)
+    extra = parse_json(read_limited(beside, 1 << 26), str(beside)) if beside.is_file() else {}
+    if extra.get("format_version", 1) > RANK_MAP_VERSION:
+        raise InputError(f"{beside} has version {extra['format_version']}. Upgrade tokengraft.")
+    if not (pattern or extra.get("pattern")):
+        raise InputError(
+            f"{path} is a tiktoken rank file, which does not say how text is split. Give the "
+            "pattern with --pattern (`pattern` in a recipe): llama3, llama4, cl100k_base, "
+            "o200k_base, qwen2, gpt2 or a regular expression."
+        )
+    by_rank = {}
+    for number, line in enumerate(data.split(b"\n"), 1):
+        if line.strip():
+            rank, token = _rank_and_token(line.strip(), f"{path}, line {number:,}")
+            if rank in by_rank:
+                raise InputError(
+                    f"{path}, line {number:,}: rank {rank} comes twice. If the file is truncated, download it again."
+                )
+            by_rank[rank] = token
+    ranks = sorted(by_rank)
+    ids = [extra["rank_to_id"][rank] for rank in ranks] if "rank_to_id" in extra else ranks
+    spec = _spec(
+        [by_rank[r] for r in ranks],
+        ids,
+        pattern or extra["pattern"],
+        extra.get("special_tokens", {}),
+        path,
+    )
+    return spec | ({"normalizer": {"type": extra["normalizer"]}} if extra.get("normalizer") else {})
+
+
+def _rank_and_token(line: bytes, place: str) -> tuple[int, bytes]:
+    try:
+        if match := _RANK_LINE.fullmatch(line):
+            return int(match[2]), base64.b64decode(match[1], validate=True)
+    except binascii.Error:
+        pass
+    raise InputError(
+        f"{place}: not a base64 token and its rank. If it is truncated, download it again."
+    )
+
+
+def read_tekken(path: Path, parsed: Mapping[str, Any]) -> Spec:
+    config = parsed["config"]
+    reserved, size = config["default_num_special_tokens"], config["default_vocab_size"]
+    if (
+        not 0 <= reserved <= size <= min(MAX_IDS, reserved + len(parsed["vocab"]))
+        or reserved > 100_000
+    ):
+        raise InputError(
+            f"{path} claims {size:,} tokens, which it does not hold. Download it again."
+        )
+    names = [entry["token_str"] for entry in parsed.get("special_tokens") or ()]
+    names = names or _TEKKEN_SPECIALS.split()[:reserved]
+    names += [f"<SPECIAL_{index}>" for index in range(len(names), reserved)]
+    tokens = [
+        base64.b64decode(entry["token_bytes"]) for entry in parsed["vocab"][: size - reserved]
+    ]
+    specials = {name: index for index, name in enumerate(names)}
+    spec = _spec(tokens, range(reserved, size), config["pattern"], specials, path)
+    return {
+        **spec,
+        "post_processor": framing([("<s>", specials["<s>"])] if "<s>" in specials else []),
+    }
+
+
+def _spec(
+    tokens: Sequence[bytes],
+    ids: Sequence[int],
+    pattern: str,
+    specials: Mapping[str, int],
+    path: Path,
+) -> Spec:
+    if sum(len(token) == 1 for token in tokens) < 128:
+        raise InputError(f"{path} lacks the single bytes. If it is truncated, download it again.")
+    spellings = list(map(Alphabet(byte_level=True).spelling, tokens))
+    vocab = {**dict(zip(spellings, ids, strict=True)), **specials}
+    model = bpe(vocab=vocab, merges=merges_by_priority(spellings), ignore_merges=True)
+    spec = byte_level_settings([resolve_pattern(pattern)], model)
+    return {**spec, "added_tokens": [added_token(i, name) for name, i in specials.items()]}
+
+
+def write_rank_file(graph: MergeGraph) -> tuple[bytes, bytes]:
+    """The ranks, and the JSON that goes with them. tiktoken merges by rank, so ranks are not ids."""
+    vocabulary = graph.vocabulary
+    patterns = patterns_of(vocabulary)
+    if len(patterns) != 1:
+        raise InexactError(
+            f"it cuts text by {len(patterns)} patterns in turn, and tiktoken takes one"
+        )
+    order = [token for token in by_priority(graph) if token not in vocabulary.special_ids]
+    if vocabulary.model.get("ignore_merges"):
+        refuse_joinable(graph)
+        order += unbuilt(graph)
+    lines = (
+        b"%s %d\n" % (base64.b64encode(vocabulary.texts[t] or b""), r) for r, t in enumerate(order)
+    )
+    extra = {
+        "format_version": RANK_MAP_VERSION,
+        "pattern": patterns[0],
+        "normalizer": unicode_form(vocabulary),
+        "special_tokens": {added["content"]: added["id"] for added in vocabulary.added_tokens},
+        "rank_to_id": order,
+    }
+    return b"".join(lines), dump_json(extra)

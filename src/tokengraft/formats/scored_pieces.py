@@ -1,0 +1,98 @@
+"""SentencePiece's view of a vocabulary, which GGUF shares: pieces with a score and a type."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from tokengraft.formats.pipelines import (
+    SPACE_MARK,
+    InexactError,
+    Spacing,
+    Spec,
+    added_token,
+    bpe,
+    merges_by_priority,
+    spaced_settings,
+)
+from tokengraft.formats.priorities import by_priority, unbuilt
+from tokengraft.merge_graph import MergeGraph
+from tokengraft.vocabulary import Vocabulary
+
+
+class PieceType(IntEnum):
+    NORMAL = 1
+    UNKNOWN = 2
+    CONTROL = 3
+    USER_DEFINED = 4
+    UNUSED = 5
+    BYTE = 6
+
+
+def piece_types(vocabulary: Vocabulary) -> list[PieceType]:
+    types = [PieceType.UNUSED if token is None else PieceType.NORMAL for token in vocabulary.tokens]
+    if not vocabulary.alphabet.byte_level:
+        for token in vocabulary.byte_ids:
+            types[token] = PieceType.BYTE
+    for added in vocabulary.added_tokens:
+        # Gemma lists runs of its space mark as added tokens, but makes them of spaces by merges.
+        if added["content"].strip(SPACE_MARK) or added["content"] not in vocabulary.ids:
+            types[added["id"]] = (
+                PieceType.CONTROL if added.get("special") else PieceType.USER_DEFINED
+            )
+    if vocabulary.unknown_id is not None and not vocabulary.alphabet.byte_level:
+        types[vocabulary.unknown_id] = PieceType.UNKNOWN
+    return types
+
+
+@dataclass(frozen=True)
+class ScoredPieces:
+    pieces: Sequence[str]
+    scores: Sequence[float]
+    types: Sequence[int]
+
+    @classmethod
+    def of(cls, graph: MergeGraph) -> "ScoredPieces":
+        """For BPE a score is minus the token's place in merge order, which is not its id."""
+        vocabulary = graph.vocabulary
+        if vocabulary.kind == "WordPiece" or vocabulary.unknown_id is None:
+            raise InexactError("it is not a BPE or Unigram tokenizer with an unknown token")
+        types, scores = piece_types(vocabulary), vocabulary.scores
+        if vocabulary.kind == "BPE":
+            order = by_priority(graph)
+            scores = np.full(len(vocabulary), -float(len(order) + 1))
+            scores[order] = -np.arange(1, len(order) + 1)
+            for token in unbuilt(graph):
+                types[token] = PieceType.UNUSED
+        return cls(padded_spellings(vocabulary), scores.tolist(), types)
+
+    def to_spec(self, unigram: bool, spacing: Spacing) -> Spec:
+        rows = list(enumerate(zip(self.pieces, self.scores, self.types, strict=True)))
+        unknown = next((i for i, (_, _, kind) in rows if kind == PieceType.UNKNOWN), None)
+        byte_fallback = PieceType.BYTE in self.types
+        if unigram:
+            vocab = [(piece, score) for _, (piece, score, _) in rows]
+            model = {"type": "Unigram", "unk_id": unknown, "vocab": vocab}
+        else:
+            normal = [
+                (-score, -len(p), p) for _, (p, score, kind) in rows if kind == PieceType.NORMAL
+            ]
+            # Of equal scores the leftmost wins, which grows the longest piece first.
+            merges = merges_by_priority([piece for *_, piece in sorted(normal)])
+            model = bpe(vocab={piece: i for i, (piece, _, _) in rows}, merges=merges, fuse_unk=True)
+            model["unk_token"] = None if unknown is None else self.pieces[unknown]
+        spec = spaced_settings({**model, "byte_fallback": byte_fallback}, spacing)
+        spec["added_tokens"] = [
+            added_token(index, piece, special=False, normalized=not spacing.leading_space)
+            if kind == PieceType.USER_DEFINED
+            else added_token(index, piece)
+            for index, (piece, _, kind) in rows
+            if kind in (PieceType.UNKNOWN, PieceType.CONTROL, PieceType.USER_DEFINED)
+        ]
+        return spec
+
+
+def padded_spellings(vocabulary: Vocabulary) -> list[str]:
+    """These formats list tokens by position, so a hole in the ids needs a name."""
+    return [token or f"[PAD{index}]" for index, token in enumerate(vocabulary.spellings)]

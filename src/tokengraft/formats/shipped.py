@@ -1,0 +1,117 @@
+"""The other vocabulary files of a tokenizer's folder: checked, and made anew after surgery.
+
+A stale one beside a new tokenizer.json wins silently in some loaders, so none is ever copied.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from tokengraft.errors import InputError
+from tokengraft.formats.loading import (
+    MAX_TOKENIZER_BYTES,
+    TOKENIZER,
+    LoadedTokenizer,
+    load_tokenizer,
+)
+from tokengraft.formats.pipelines import InexactError
+from tokengraft.formats.rank_files import is_rank_file
+from tokengraft.formats.sentencepiece_model import (
+    is_sentencepiece,
+    read_sentencepiece,
+    regraft_sentencepiece,
+)
+from tokengraft.formats.staging import write_files
+from tokengraft.formats.tokenizer_json import Fault, merge_names, parse_json, write_tokenizer
+from tokengraft.formats.vocab_files import (
+    MERGES,
+    VOCAB,
+    WORDPIECES,
+    read_merges,
+    text_lines,
+    write_vocab_merges,
+    write_wordpieces,
+)
+from tokengraft.merge_graph import MergeGraph
+from tokengraft.text_encoding import as_utf8, read_limited
+from tokengraft.vocabulary import Vocabulary
+
+
+def write_tokenizer_folder(
+    folder: Path, vocabulary: Vocabulary, host: LoadedTokenizer
+) -> list[str]:
+    """Write an edited vocabulary as every file that its host came with. Returns warnings."""
+    files = {TOKENIZER: write_tokenizer(vocabulary), **host.side_files.for_output()}
+    warnings = []
+    for name, path in host.shipped.items():
+        try:
+            files |= {} if name in files else _regenerated(path, vocabulary, host.vocabulary)
+        except (InexactError, InputError) as error:
+            warnings.append(f"The host's {name} is left out, since {str(error).rstrip('.')}.")
+    write_files(folder, files)
+    return warnings
+
+
+def _regenerated(path: Path, vocabulary: Vocabulary, host: Vocabulary) -> dict[str, bytes]:
+    if path.name in (VOCAB, MERGES):
+        return write_vocab_merges(vocabulary)
+    if path.name == WORDPIECES:
+        return {WORDPIECES: write_wordpieces(vocabulary)}
+    data = read_limited(path, MAX_TOKENIZER_BYTES)
+    if is_sentencepiece(data):
+        return {path.name: regraft_sentencepiece(path, data, host, MergeGraph(vocabulary))}
+    raise InexactError(
+        "that format merges in the order of the ids, which stable ids cannot keep. `tokengraft "
+        "export --format tiktoken` writes ranks with a map to the ids"
+    )
+
+
+def disagreements(tokenizer: LoadedTokenizer) -> Iterator[Fault]:
+    """Where the configs, the post-processor or other vocabulary files contradict a tokenizer."""
+    vocabulary = tokenizer.vocabulary
+    for place, index, spelling in tokenizer.side_files.id_claims(vocabulary):
+        actual = vocabulary.spellings[index] if 0 <= index < len(vocabulary) else None
+        if actual is None or spelling not in (None, actual):
+            meant = f" for '{spelling}'" if spelling else ""
+            found = "no token has it" if actual is None else f"that is '{actual}'"
+            yield Fault("stale-id", f"{place} names id {index}{meant}, but {found}")
+    for role, spelling in tokenizer.side_files.named_tokens.items():
+        if spelling and spelling not in vocabulary.all_ids:
+            yield Fault("stale-id", f"the config's {role} is '{spelling}', which is not a token")
+    if vocabulary.model.get("unk_token") and vocabulary.unknown_id is None:
+        yield Fault(
+            "missing-token", f"the unknown token '{vocabulary.model['unk_token']}' is not a token"
+        )
+    for name, path in tokenizer.shipped.items():
+        try:
+            problem = None if path == tokenizer.path else _difference(path, vocabulary)
+        except (InputError, AttributeError) as error:
+            problem = f"cannot be read ({error})"
+        if problem:
+            yield Fault("stale-side-file", f"{name} {problem}; some loaders read it instead")
+
+
+def _difference(path: Path, vocabulary: Vocabulary) -> str | None:
+    if path.name == MERGES:
+        listed = list(dict.fromkeys(reversed(read_merges(path))))[::-1]
+        same = listed == list(map(" ".join, merge_names(vocabulary)))
+        return None if same else f"lists other merges than {TOKENIZER}"
+    data, known = read_limited(path, MAX_TOKENIZER_BYTES), vocabulary.all_ids
+    if path.name == VOCAB:
+        ids = parse_json(as_utf8(data, str(path)), str(path))
+    elif path.name == WORDPIECES:
+        ids = {token: index for index, token in enumerate(text_lines(data, path))}
+    elif is_sentencepiece(data):  # its ids may lie at an offset, as XLM-R's do
+        pieces = read_sentencepiece(path, data)[0]["model"]["vocab"]
+        ids = {piece: known.get(piece, -1) for piece in dict(pieces)}
+    elif is_rank_file(data) or path.name == "tekken.json":
+        ids = _ranked_ids(path)
+    else:
+        return None
+    wrong = sum(known.get(token) != index for token, index in ids.items())
+    absent = sum(t not in ids and i not in vocabulary.reserved for t, i in vocabulary.ids.items())
+    return f"differs from {TOKENIZER} in {max(wrong, absent):,} tokens" if wrong or absent else None
+
+
+def _ranked_ids(path: Path) -> dict[str, int]:
+    vocabulary = load_tokenizer(path, pattern="gpt2").vocabulary
+    return {token: i for token, i in vocabulary.ids.items() if i not in vocabulary.special_ids}

@@ -1,0 +1,210 @@
+"""tokenizer.json to and from a `Vocabulary`, noting whatever is broken in it."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, repeat
+from typing import Any
+
+import numpy as np
+from pydantic_core import from_json, to_json
+
+from tokengraft.alphabet import visible
+from tokengraft.errors import InputError, first_line
+from tokengraft.vocabulary import Kind, Vocabulary
+
+MAX_IDS = 5_000_000
+MAX_TOKEN_CHARACTERS = 4096
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Something wrong with a tokenizer's structure. A fatal one makes its ids untrustworthy."""
+
+    kind: str
+    message: str
+    fatal: bool = False
+
+
+def parse_json(data: bytes, name: str) -> Any:
+    try:
+        return from_json(data, cache_strings="keys")
+    except ValueError as error:
+        cause = "is truncated" if "EOF" in str(error) and data.strip() else "is not valid JSON"
+        raise InputError(
+            f"{name} {cause} ({first_line(error)}). Download or save it again."
+        ) from None
+
+
+def dump_json(value: Any, indent: int | None = None) -> bytes:
+    return to_json(value, indent=indent) + b"\n"
+
+
+def read_vocabulary(spec: Any, name: str) -> tuple[Vocabulary, list[Fault]]:
+    if not isinstance(spec, dict) or not isinstance(spec.get("model"), dict):
+        raise InputError(f"{name} is not a tokenizer: it has no `model`. Name a tokenizer.json.")
+    try:
+        return _read(spec, name)
+    except (KeyError, TypeError, ValueError, AttributeError, IndexError) as error:
+        raise InputError(
+            f"{name} is not a well-formed tokenizer ({type(error).__name__}: "
+            f"{visible(first_line(error))}). Save it again with the tokenizers library."
+        ) from None
+
+
+def _kind(model: Mapping[str, Any], name: str) -> Kind:
+    kind = model.get("type")
+    if kind == "BPE" or (kind is None and "merges" in model):
+        return "BPE"
+    if kind == "Unigram" or (kind is None and isinstance(model.get("vocab"), list)):
+        return "Unigram"
+    if kind == "WordPiece" or (kind is None and "continuing_subword_prefix" in model):
+        return "WordPiece"
+    raise InputError(
+        f"{name} holds an unsupported model ({visible(str(kind or 'WordLevel'))[:40]}). "
+        "Use a BPE, Unigram or WordPiece tokenizer."
+    )
+
+
+def _read(spec: dict[str, Any], name: str) -> tuple[Vocabulary, list[Fault]]:
+    model, faults = spec["model"], list[Fault]()
+    kind = _kind(model, name)
+    scores = merges = None
+    tokens: Sequence[str | None]
+    if kind == "Unigram":
+        tokens = [piece for piece, _ in model["vocab"]]
+        scores = [float(score) for _, score in model["vocab"]]
+        ids = {piece: index for index, (piece, _) in enumerate(model["vocab"])}
+        if len(ids) < len(tokens):
+            repeated = [token for token, count in Counter(tokens).items() if count > 1]
+            faults += [Fault("id-clash", f"{_quoted(t)} has two ids", True) for t in repeated]
+    else:
+        ids = model["vocab"]
+        tokens = _tokens_by_id(ids, name, faults)
+    if max(map(len, ids), default=0) > MAX_TOKEN_CHARACTERS:
+        raise InputError(
+            f"{name} has a token of more than {MAX_TOKEN_CHARACTERS:,} characters, which is the "
+            "limit. Check that it is the right file."
+        )
+    stub = {**model, "vocab": None}
+    if kind == "BPE":
+        merges = _merge_ids(model["merges"], ids, model, faults)
+        # Older readers know only the "a b" form, so a host that has it keeps it.
+        stub["merges"] = str if model["merges"] and isinstance(model["merges"][0], str) else list
+    _check_added(spec.get("added_tokens") or (), ids, tokens, name, faults)
+    vocabulary = Vocabulary.build(kind, {**spec, "model": stub}, tokens, merges, scores)
+    holes = [index for index, token in enumerate(vocabulary.spellings) if token is None]
+    if holes:
+        listed = ", ".join(map(str, holes[:8])) + (", ..." if len(holes) > 8 else "")
+        faults.append(Fault("id-hole", f"{len(holes):,} ids have no token: {listed}"))
+    return vocabulary, faults
+
+
+def _quoted(token: object) -> str:
+    return f"'{visible(str(token))}'"
+
+
+def _check_id(index: Any, name: str) -> None:
+    if not isinstance(index, int) or not 0 <= index < MAX_IDS:
+        raise InputError(
+            f"{name} has the token id {visible(repr(index))[:40]}; ids run from 0 to {MAX_IDS:,}. "
+            "Check that it is the right file."
+        )
+
+
+def _tokens_by_id(ids: Mapping[str, int], name: str, faults: list[Fault]) -> list[str | None]:
+    if not ids:
+        raise InputError(f"{name} has an empty vocabulary. Name a trained tokenizer.")
+    _check_id(min(ids.values()), name)
+    _check_id(max(ids.values()), name)
+    tokens: list[str | None] = [None] * (max(ids.values()) + 1)
+    for token, index in ids.items():
+        if tokens[index] is None:
+            tokens[index] = token
+        else:
+            message = f"id {index} is both {_quoted(tokens[index])} and {_quoted(token)}"
+            faults.append(Fault("id-clash", message, True))
+    return tokens
+
+
+def _merge_ids(
+    merges: Sequence[Any], ids: Mapping[str, int], model: Mapping[str, Any], faults: list[Fault]
+) -> np.ndarray:
+    """The usable merges. Of duplicates the last stays, as in `tokenizers`."""
+    skip = len(model.get("continuing_subword_prefix") or "")
+    if merges and isinstance(merges[0], str):
+        merges = [line for line in merges if not line.startswith("#version")]
+
+    def names(merge: Any) -> tuple[str, str, str]:
+        left, right = merge.split(" ") if isinstance(merge, str) else merge
+        return left, right, left + right[skip:]
+
+    found = map(ids.get, chain.from_iterable(map(names, merges)), repeat(-1))
+    rows = np.fromiter(found, dtype=np.int32, count=3 * len(merges)).reshape(-1, 3)
+    usable = (rows >= 0).all(axis=1)
+    for rank in np.flatnonzero(~usable).tolist():
+        left, right, result = names(merges[rank])
+        absent = next(token for token in (left, right, result) if token not in ids)
+        message = f"merge {_quoted(left)} + {_quoted(right)} needs {_quoted(absent)}, not a token"
+        faults.append(Fault("missing-token", message, True))
+    ranks = np.flatnonzero(usable)[::-1]
+    _, last = np.unique(rows[ranks, 0].astype(np.int64) << 32 | rows[ranks, 1], return_index=True)
+    for rank in np.sort(np.delete(ranks, last)).tolist():
+        left, right, _ = names(merges[rank])
+        message = f"merge {_quoted(left)} + {_quoted(right)} is listed again; runtimes disagree"
+        faults.append(Fault("duplicate-merge", message + " on which one counts"))
+        usable[rank] = False
+    kept: np.ndarray = rows[usable]
+    return kept
+
+
+def _check_added(
+    added_tokens: Sequence[Mapping[str, Any]],
+    ids: Mapping[str, int],
+    tokens: Sequence[str | None],
+    name: str,
+    faults: list[Fault],
+) -> None:
+    """`tokenizers` ignores declared ids: it looks the spelling up, or counts on from the end."""
+    given: dict[str, int] = {}
+    following = len(ids)
+    for added in added_tokens:
+        content, declared = added["content"], added["id"]
+        _check_id(declared, name)
+        if not isinstance(content, str):
+            raise TypeError("an added token's content is not text")
+        actual = ids.get(content, given.get(content, following))
+        given[content] = actual
+        following = max(following, actual + 1) if content not in ids else following
+        owner = tokens[actual] if actual < len(tokens) else None
+        if owner not in (None, content):
+            message = f"added token {_quoted(content)} gets id {actual}, as does {_quoted(owner)}"
+            faults.append(Fault("id-clash", message, True))
+        elif actual != declared:
+            message = f"added token {_quoted(content)} declares id {declared} but gets {actual}"
+            faults.append(Fault("stale-id", message, True))
+
+
+def merge_names(vocabulary: Vocabulary) -> list[tuple[str, str]]:
+    tokens = np.array(vocabulary.tokens, dtype=object)
+    left, right = (tokens[vocabulary.merges[:, side]].tolist() for side in (0, 1))
+    return list(zip(left, right, strict=True))
+
+
+def fits_on_a_line(pair: tuple[str, str]) -> bool:
+    """Whether a merge survives the "a b" form."""
+    return " " not in pair[0] and " " not in pair[1] and not pair[0].startswith("#version")
+
+
+def write_tokenizer(vocabulary: Vocabulary) -> bytes:
+    model = dict(vocabulary.model)
+    if vocabulary.kind == "Unigram":
+        scored = zip(vocabulary.tokens, vocabulary.scores.tolist(), strict=True)
+        model["vocab"] = [(token, score) for token, score in scored if token is not None]
+    else:
+        model["vocab"] = vocabulary.ids
+    if vocabulary.kind == "BPE":
+        pairs = merge_names(vocabulary)
+        as_lines = model.get("merges") is str and all(map(fits_on_a_line, pairs))
+        model["merges"] = list(map(" ".join, pairs)) if as_lines else pairs
+    return dump_json({**vocabulary.settings, "model": model})

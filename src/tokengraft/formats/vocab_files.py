@@ -1,0 +1,107 @@
+"""vocab.json with merges.txt, and WordPiece's vocab.txt."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tokengraft import split_patterns
+from tokengraft.errors import InputError
+from tokengraft.formats.pipelines import (
+    InexactError,
+    Spec,
+    added_token,
+    bpe,
+    byte_level_settings,
+    resolve_pattern,
+    wordpiece_settings,
+)
+from tokengraft.formats.side_files import CONFIG, SideFiles
+from tokengraft.formats.tokenizer_json import dump_json, fits_on_a_line, merge_names
+from tokengraft.text_encoding import decode_text, read_limited
+from tokengraft.vocabulary import Vocabulary
+
+VOCAB, MERGES, WORDPIECES = "vocab.json", "merges.txt", "vocab.txt"
+BERT_ROLES = {f"{role.lower()}_token": f"[{role}]" for role in ("UNK", "SEP", "PAD", "CLS", "MASK")}
+_MAX_BYTES = 256 << 20
+
+
+def text_lines(data: bytes, path: Path) -> list[str]:
+    """Only a line feed ends a line: tokens may hold any other kind of break."""
+    lines = decode_text(data, str(path)).rstrip("\r\n").split("\n")
+    return [line.removesuffix("\r") for line in lines]
+
+
+def read_merges(path: Path) -> list[str]:
+    lines = text_lines(read_limited(path, _MAX_BYTES), path)
+    merges = [
+        (n, line) for n, line in enumerate(lines, 1) if line and not line.startswith("#version")
+    ]
+    for number, line in merges:
+        if line.count(" ") != 1:
+            raise InputError(
+                f"{path}, line {number:,}: not two tokens. If it is truncated, download it again."
+            )
+    return [line for _, line in merges]
+
+
+def read_vocab_merges(
+    path: Path, ids: dict[str, int], side_files: SideFiles, pattern: str | None
+) -> Spec:
+    merges_path = path.with_name(path.name.replace(VOCAB, MERGES))
+    if merges_path == path or not merges_path.is_file():
+        raise InputError(f"{path} is only a vocabulary. Put its {MERGES} beside it, as {VOCAB}.")
+    if "\u0120" not in ids or any(token.endswith("</w>") for token in ids):
+        raise InputError(
+            f"{path} is not byte-level, so its pipeline is unknown. Name a tokenizer.json."
+        )
+    merges = read_merges(merges_path)
+    made = {merge.replace(" ", "") for merge in merges}
+    if sum(token not in made for token in ids) > 2256 + len(ids) // 20:
+        raise InputError(
+            f"{merges_path} makes only {len(made):,} of {len(ids):,} tokens. If it is truncated, download it again."
+        )
+    config = side_files.json(CONFIG)
+    family = f"{config.get('tokenizer_class')} {side_files.json('config.json').get('model_type')}"
+    is_qwen = "qwen" in family.lower()
+    regex = (
+        resolve_pattern(pattern)
+        if pattern
+        else split_patterns.QWEN2
+        if is_qwen
+        else split_patterns.GPT2
+    )
+    spec = byte_level_settings([regex], bpe(vocab=ids, merges=merges), "NFC" if is_qwen else None)
+    if config.get("add_prefix_space") and regex == split_patterns.GPT2:
+        spec["pre_tokenizer"] = {**spec["pre_tokenizer"], "add_prefix_space": True}
+    usual = ("<|endoftext|>", "<s>", "<pad>", "</s>", "<unk>", "<mask>")
+    spec["added_tokens"] = [added_token(ids[t], t) for t in usual if t in ids and t not in made]
+    if "<s>" in ids and "</s>" in ids and "<mask>" in ids:
+        frame = {"sep": ["</s>", ids["</s>"]], "cls": ["<s>", ids["<s>"]], "trim_offsets": True}
+        spec["post_processor"] = {"type": "RobertaProcessing", **frame, "add_prefix_space": False}
+    return spec
+
+
+def read_wordpieces(tokens: list[str], config: Mapping[str, Any]) -> Spec:
+    ids = {token: index for index, token in enumerate(tokens)}
+    cased = any(token[:1].isupper() and token[1:].islower() for token in tokens)
+    spec = wordpiece_settings(ids, config, lower_case=not cased)
+    specials = sorted((ids[token], token) for token in BERT_ROLES.values() if token in ids)
+    return {**spec, "added_tokens": [added_token(*special) for special in specials]}
+
+
+def write_vocab_merges(vocabulary: Vocabulary) -> dict[str, bytes]:
+    if vocabulary.kind != "BPE":
+        raise InexactError(f"it is a {vocabulary.kind} tokenizer and has no merges")
+    pairs = merge_names(vocabulary)
+    for pair in pairs:
+        if not fits_on_a_line(pair) or any(c in token for token in pair for c in "\r\n"):
+            raise InexactError(f"{MERGES} cannot hold a merge with a space or a line break")
+    lines = ["#version: 0.2", *map(" ".join, pairs), ""]
+    return {VOCAB: dump_json(vocabulary.ids), MERGES: "\n".join(lines).encode()}
+
+
+def write_wordpieces(vocabulary: Vocabulary) -> bytes:
+    tokens = vocabulary.tokens[: len(vocabulary.ids)]
+    if vocabulary.kind != "WordPiece" or any(token is None or "\n" in token for token in tokens):
+        raise InexactError(f"{WORDPIECES} holds a WordPiece vocabulary, one token a line")
+    return "".join(f"{token}\n" for token in tokens).encode()

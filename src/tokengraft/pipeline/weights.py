@@ -1,0 +1,10 @@
+def untrained_for(r, h):
+    return ()
+
+
+def check_model(*a):
+    pass
+
+
+def carry_into_model(*a):
+    pass

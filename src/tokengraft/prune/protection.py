@@ -1,0 +1,71 @@
+"""Tokens that stay whatever a recipe's quotas say."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import unicodedataplus as ucd
+
+from tokengraft.alphabet import visible
+from tokengraft.errors import InputError
+from tokengraft.scripts import split_partial
+from tokengraft.vocabulary import Vocabulary
+
+
+def always_kept(vocabulary: Vocabulary) -> tuple[np.ndarray, np.ndarray]:
+    """Masks of the tokens that never go, and of the signs that go only when named."""
+    never = np.zeros(len(vocabulary), dtype=bool)
+    signs = np.zeros(len(vocabulary), dtype=bool)
+    never[list(vocabulary.reserved)] = True
+    needs_characters = not (vocabulary.alphabet.byte_level or vocabulary.byte_fallback)
+    space_is_a_mark = bool(vocabulary.alphabet.continuation)
+    for index, (text, scripts) in enumerate(zip(vocabulary.texts, vocabulary.scripts, strict=True)):
+        if text is None:
+            never[index] |= vocabulary.tokens[index] is None
+            continue
+        if scripts and len(text) > 5:
+            continue
+        head, whole, tail = split_partial(text) or (b"", "dead", b"")
+        core = whole.removeprefix(" ") or whole
+        alone = len(core) == 1 and (space_is_a_mark or core == whole)
+        if head or tail:  # emoji and signs without a token of their own are spelled in these
+            signs[index] = not scripts
+        elif whole.isspace() or (alone and (needs_characters or core.isascii())):
+            never[index] = True
+        else:
+            signs[index] = core.isdigit() or (
+                len(core) == 1 and (not scripts or ucd.category(core)[0] not in "LM")
+            )
+    if vocabulary.kind == "Unigram":
+        never[np.argmin(vocabulary.scores)] = True  # an unknown's score is reckoned from it
+    if needs_characters and vocabulary.kind != "BPE":
+        never[_irreplaceable(vocabulary)] = True
+    return never, signs
+
+
+def _irreplaceable(vocabulary: Vocabulary) -> list[int]:
+    """Pieces that single characters cannot spell: their text would turn unknown."""
+    texts = [(text or b"").decode() for text in vocabulary.texts]
+    inner = {text for text in texts if len(text) == 1}
+    if vocabulary.kind == "Unigram":
+        return [index for index, text in enumerate(texts) if not inner.issuperset(text)]
+    first = {text for text in texts if len(text) == 2 and text[0] == " "}
+    return [
+        index
+        for index, text in enumerate(texts)
+        if not (inner.issuperset(text) or (text[:2] in first and inner.issuperset(text[2:])))
+    ]
+
+
+def named_ids(vocabulary: Vocabulary, names: Iterable[str], key: str) -> list[int]:
+    """The tokens that a recipe names, as the vocabulary spells them or as plain text."""
+    found = []
+    for name in names:
+        spellings = {name, vocabulary.alphabet.spelling(name.encode())}
+        matches = [vocabulary.all_ids[s] for s in spellings if s in vocabulary.all_ids]
+        if not matches:
+            raise InputError(
+                f"{key}: '{visible(name)}' is not one token of the host. Mind a leading space; "
+                "`tokengraft explain` shows a text's tokens, and prune.protect_text keeps them all."
+            )
+        found += matches
+    return found

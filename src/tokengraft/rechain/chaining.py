@@ -1,0 +1,172 @@
+"""Re-chaining for BPE: encode each candidate as the vocabulary stands, and glue its pieces.
+
+An appended merge ranks last, so it only ever joins finished pieces and kills no token that was
+live. How the donor itself built the token plays no part.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from tokengraft.bpe import BpeEncoder, missing_unit
+from tokengraft.guard import Guard
+from tokengraft.ragged import Ragged
+from tokengraft.rechain.graft import Candidate, Graft, Outcome, Role
+from tokengraft.vocabulary import Merge, Vocabulary
+
+_LONGEST_BRIDGE = 8  # pieces; longer spans are rarely shared
+
+
+def chain_tokens(
+    vocabulary: Vocabulary,
+    candidates: Sequence[Candidate],
+    slots: int,
+    owns: Callable[[bytes], bool],
+    guard: Guard,
+) -> Graft:
+    chainer = _Chainer(vocabulary, candidates, slots, owns, guard)
+    outcomes: dict[bytes, Outcome] = {}
+    for candidate, pieces in zip(candidates, chainer.host_pieces, strict=True):
+        if candidate.text not in outcomes:
+            outcomes[candidate.text] = chainer.enter(candidate, pieces)
+    return replace(chainer.result(), outcomes=outcomes)
+
+
+class _Chainer:
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        candidates: Sequence[Candidate],
+        slots: int,
+        owns: Callable[[bytes], bool],
+        guard: Guard,
+    ) -> None:
+        self._vocabulary, self._slots, self._owns, self._guard = vocabulary, slots, owns, guard
+        self._wanted = {candidate.text: candidate for candidate in reversed(candidates)}
+        texts = Ragged.of_bytes([candidate.text for candidate in candidates])
+        self.host_pieces = BpeEncoder(vocabulary).encode(texts).rows()
+        self._entries: list[Candidate] = []
+        self._merges: list[Merge] = []
+        self._rank_of: dict[tuple[int, int], int] = {}
+        self._made: dict[bytes, int] = {}
+        self._revived: list[int] = []
+
+    def enter(self, candidate: Candidate, host_pieces: list[int]) -> Outcome:
+        if candidate.text in self._made:
+            return Outcome.GRAFTED
+        pieces = self._encoded(host_pieces)
+        if len(pieces) == 1 and pieces[0] >= 0:
+            return Outcome.PRESENT
+        room = self._slots - len(self._entries)
+        if not room and self._existing(candidate.text) is None:
+            return Outcome.NO_ROOM
+        ids = {self._text(piece): piece for piece in pieces}
+        missing = [text for text, piece in ids.items() if piece < 0]
+        if missing and (self._vocabulary.alphabet.byte_level or not all(map(self._owns, missing))):
+            return Outcome.NO_CHARACTER
+        if any(self._guard.has_symbol(ids[text]) for text in missing):
+            return Outcome.GUARDED
+        steps = self._plan([self._text(piece) for piece in pieces], ids)
+        if isinstance(steps, Outcome):
+            return steps
+        fresh = missing + [a + b for a, b in steps if self._existing(a + b) is None]
+        if len(fresh) > room:
+            return Outcome.NO_ROOM
+        gain = candidate.gain / max(len(fresh), 1)
+        for text in missing:
+            ids[text] = self._add(Candidate(text, gain, Role.CHARACTER))
+        for left, right in steps:
+            text = left + right
+            token = self._existing(text)
+            if token is None:
+                role = self._wanted[text].role if text in self._wanted else Role.BRIDGE
+                token = self._add(Candidate(text, gain, role))
+            else:
+                self._revived.append(token)
+                self._made[text] = token
+            ids[text] = token
+            self._rank_of[ids[left], ids[right]] = len(self._merges)
+            self._merges.append((ids[left], ids[right], token))
+        bridged = any(text not in self._wanted for text in fresh[len(missing) :])
+        return Outcome.BRIDGED if bridged else Outcome.GRAFTED
+
+    def _add(self, entry: Candidate) -> int:
+        self._made[entry.text] = len(self._vocabulary) + len(self._entries)
+        self._entries.append(entry)
+        return self._made[entry.text]
+
+    def _existing(self, text: bytes) -> int | None:
+        """Two finished pieces never spell a live token, so this finds only unbuilt ones."""
+        return self._vocabulary.ids.get(self._vocabulary.alphabet.spelling(text))
+
+    def _text(self, piece: int) -> bytes:
+        if piece >= len(self._vocabulary):
+            return self._entries[piece - len(self._vocabulary)].text
+        if piece >= 0:
+            return self._vocabulary.texts[piece] or b""
+        unit = missing_unit(piece)
+        return bytes([unit]) if self._vocabulary.alphabet.byte_level else chr(unit).encode()
+
+    def _encoded(self, host_pieces: list[int]) -> list[int]:
+        """Run the appended merges on what the host's merges left."""
+        pieces = [p if p >= 0 else self._made.get(self._text(p), p) for p in host_pieces]
+        rank_of = self._rank_of
+        while ranked := [(rank_of[p], i) for i, p in enumerate(pairwise(pieces)) if p in rank_of]:
+            rank, at = min(ranked)
+            pieces[at : at + 2] = [self._merges[rank][2]]
+        return pieces
+
+    def _plan(
+        self, pieces: list[bytes], ids: dict[bytes, int]
+    ) -> list[tuple[bytes, bytes]] | Outcome:
+        """The merges that join pieces into one, by way of the most useful bridges."""
+        steps = []
+        while len(pieces) > 1:
+            owned = [(a, b) for a, b in pairwise(pieces) if self._owns(a + b)]
+            free = [
+                p for p in owned if self._existing(p[0] + p[1]) not in self._vocabulary.reserved
+            ]
+            allowed = [
+                (a, b) for a, b in free if not self._guard.has_pair(ids.get(a, -1), ids.get(b, -1))
+            ]
+            if not allowed:
+                return Outcome.GUARDED if free else Outcome.SHADOWED if owned else Outcome.FOREIGN
+            step = allowed[0] if len(allowed) == 1 else max(allowed, key=self._usefulness)
+            steps.append(step)
+            joined: list[bytes] = []
+            for piece in pieces:
+                if joined and (joined[-1], piece) == step:
+                    joined[-1] += piece
+                else:
+                    joined.append(piece)
+            pieces = joined
+        return steps
+
+    def _usefulness(self, pair: tuple[bytes, bytes]) -> tuple[bool, bool, int]:
+        text = pair[0] + pair[1]
+        return self._existing(text) is not None, text in self._wanted, self._served[text]
+
+    @cached_property
+    def _served(self) -> Counter[bytes]:
+        """For each run of the host's pieces, how many candidates hold it."""
+        served: Counter[bytes] = Counter()
+        for pieces in self.host_pieces:
+            if len(pieces) > 2:
+                texts = [self._text(piece) for piece in pieces]
+                for start in range(len(texts) - 1):
+                    served.update(list(accumulate(texts[start : start + _LONGEST_BRIDGE]))[1:])
+        return served
+
+    def result(self) -> Graft:
+        vocabulary = self._vocabulary
+        if self._revived:
+            # Merges that name a revived token never fired. Now they could, ahead of their turn.
+            dormant = np.isin(vocabulary.merges, self._revived).any(axis=1)
+            vocabulary = replace(vocabulary, merges=vocabulary.merges[~dormant])
+        texts = [entry.text for entry in self._entries]
+        extended = vocabulary.extended(texts, self._merges)
+        return Graft(extended, self._entries, {}, len(self._merges), self._revived)

@@ -1,0 +1,56 @@
+"""What a donor offers, and what became of it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from tokengraft.vocabulary import Vocabulary
+
+
+class Role(StrEnum):
+    TOKEN = "token"
+    PHRASE = "phrase"
+    CHARACTER = "character"
+    BRIDGE = "bridge"
+
+
+class Outcome(StrEnum):
+    GRAFTED = "grafted"
+    BRIDGED = "bridged"  # grafted, by way of tokens that the donor did not ask for
+    PRESENT = "already-there"
+    NO_ROOM = "no-room"
+    GUARDED = "guarded"
+    FOREIGN = "outside-donor-scripts"
+    NO_WORD = "not-a-word"
+    NO_CHARACTER = "missing-character"
+    OUTSCORED = "outscored"
+    SPLIT = "split-by-pre-tokenizer"
+    REWRITTEN = "rewritten-by-normalizer"
+    SHADOWED = "shadowed-by-added-token"
+
+
+class Candidate(NamedTuple):
+    text: bytes
+    gain: float = 0.0  # tokens saved per word of the donor's text
+    role: Role = Role.TOKEN
+    score: float | None = None  # for a Unigram host
+
+
+@dataclass(frozen=True)
+class Graft:
+    vocabulary: Vocabulary
+    entries: Sequence[Candidate] = ()  # one for each slot filled, in the order of the new ids
+    outcomes: Mapping[bytes, Outcome] = field(default_factory=dict)
+    appended_merges: int = 0
+    revived: Sequence[int] = ()  # tokens that the merges did not build before; they take no slot
+
+    def then(self, later: "Graft") -> "Graft":
+        settled = {text: was for text, was in self.outcomes.items() if was != Outcome.NO_ROOM}
+        return Graft(
+            later.vocabulary,
+            [*self.entries, *later.entries],
+            {**self.outcomes, **later.outcomes, **settled},
+            self.appended_merges + later.appended_merges,
+            [*self.revived, *later.revived],
+        )

@@ -1,0 +1,71 @@
+"""The model card of an adapted tokenizer."""
+
+import re
+from collections.abc import Iterator
+from pathlib import PurePath
+
+from tokengraft.alphabet import visible
+from tokengraft.reports import tables
+from tokengraft.results import AdaptReport, TextChange
+
+REDO_NOTICE = (
+    "Token caches, LoRA adapters and draft models made for the host must be redone: the size is "
+    "the same, so they load with no error."
+)
+_NOTABLE = 1.0  # percent
+
+
+def gain_and_cost(report: AdaptReport) -> Iterator[str]:
+    def listed(texts: list[TextChange]) -> str:
+        more = f" and {len(texts) - 4} more" if len(texts) > 4 else ""
+        return ", ".join(f"{t.name} {tables.percent(t.change_percent)}" for t in texts[:4]) + more
+
+    yield f"{report.replaced:,} of {report.size:,} ids have a new token."
+    texts = sorted([*report.texts, *report.probe], key=lambda text: text.change_percent)
+    if cheaper := [text for text in texts if text.change_percent <= -_NOTABLE]:
+        yield f"Cheaper: {listed(cheaper)}."
+    if dearer := [text for text in reversed(texts) if text.change_percent >= _NOTABLE]:
+        yield f"Dearer: {listed(dearer)}."
+    losing = [s for s in report.scripts if not s.added and s.removed > max(s.before // 4, 20)]
+    if losing:
+        names = ", ".join(s.script for s in losing[:6]) + (" and others" if len(losing) > 6 else "")
+        yield f"{names} lost over a quarter of their tokens; text in them now costs more."
+    if report.outside_no_drift:
+        yield (
+            f"Text in {', '.join(report.outside_no_drift)} shares leading bytes with a new "
+            "character, so it is outside the promise of no drift."
+        )
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&!#])", r"\\\1", visible(text))
+
+
+def _markdown(table: tables.Table) -> str:
+    rules = ["---" if i in table.text_columns else "---:" for i in range(len(table.columns))]
+    rows = [table.columns, rules, *([_escaped(cell) for cell in row] for row in table.rows)]
+    lines = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return f"## {table.title}\n\n{lines}" if table.rows else ""
+
+
+def model_card(report: AdaptReport) -> str:
+    host = PurePath(report.host).name if PurePath(report.host).is_absolute() else report.host
+    donors = ", ".join(donor.name for donor in report.donors)
+    weights = (
+        "The model's replaced rows have been set, and need continued training."
+        if report.embed
+        else "The host's model needs new rows for the ids in `changes.json` (`tokengraft embed`), "
+        "and continued training."
+    )
+    parts = [
+        "---\nlibrary_name: transformers\ntags: [tokengraft]\n---",
+        f"# {_escaped(host)}, adapted to {_escaped(donors)}",
+        _escaped(" ".join(gain_and_cost(report))) + " Every other id is the host's.",
+        f"**{REDO_NOTICE}** {weights} The host's licence applies.",
+        f"Vocabulary fingerprint: `{report.fingerprint}`\n\nThe host's: `{report.host_fingerprint}`",
+        _markdown(tables.script_table(report.scripts)),
+        _markdown(tables.text_table("Evaluation text", report.texts)),
+        _markdown(tables.text_table("Built-in probe", report.probe)),
+        "`recipe.yaml` makes this tokenizer again, and `report.html` has the details.",
+    ]
+    return "\n\n".join(filter(None, parts)) + "\n"

@@ -1,0 +1,136 @@
+"""One self-contained HTML page per report. Its policy lets only its own script run."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import PurePath
+from typing import Any
+
+from tokengraft.alphabet import visible
+from tokengraft.reports import tables
+from tokengraft.reports.card import REDO_NOTICE, gain_and_cost
+from tokengraft.reports.charts import bar_chart, curve_chart
+from tokengraft.results import AdaptReport, AuditReport, Comparison, Finding, TextChange
+
+_MOST_FINDINGS = 20_000
+_MOST_SCRIPTS = 24
+
+
+def _render(title: str, findings: Sequence[Finding] = (), **content: Any) -> str:
+    from jinja2 import Environment
+    from markupsafe import Markup
+
+    style, script, template = (
+        (files(__package__) / "page" / name).read_text(encoding="utf-8")
+        for name in ("style.css", "findings.js", "page.html")
+    )
+    # Kinds that come by the thousand must not crowd out the rare ones.
+    shown = sorted(findings, key=lambda finding: finding.kind == "defect")[:_MOST_FINDINGS]
+    rows = [[f.kind, f.id, f.text, f.reason, visible(f.evidence)] for f in shown]
+    data = json.dumps(rows, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
+    environment = Environment(
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: visible(value) if type(value) is str else value,
+    )
+    return environment.from_string(template).render(
+        title=title,
+        style=Markup(style),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        findings=Markup(data) if rows else None,
+        findings_left_out=len(findings) - len(rows),
+        **content,
+    )
+
+
+def _short(name: str) -> str:
+    return PurePath(name).name if PurePath(name).is_absolute() else name
+
+
+def _change_chart(title: str, texts: Sequence[TextChange]) -> dict[str, Any] | None:
+    changed = sorted((t for t in texts if t.lines_changed), key=lambda t: t.change_percent)
+    rows = [(t.name, [t.change_percent], tables.percent(t.change_percent)) for t in changed]
+    same = [text.name for text in texts if not text.lines_changed]
+    return bar_chart(title, rows, note=f"Not one id changed: {', '.join(same)}" if same else "")
+
+
+def adapt_page(report: AdaptReport) -> str:
+    best = min(report.texts, key=lambda text: text.change_percent, default=None)
+    worst = max([*report.texts, *report.probe], key=lambda text: text.change_percent)
+    figures = [(f"{report.replaced:,}", f"of {report.size:,} ids replaced")]
+    if best and best.change_percent < 0:
+        figures.append(
+            (
+                f"{best.per_word_before:.2f} → {best.per_word_after:.2f}",
+                f"tokens per word, {best.name}",
+            )
+        )
+    if worst.change_percent > 0:
+        figures.append((tables.percent(worst.change_percent), f"the highest cost, {worst.name}"))
+    figures.append((f"{report.tokens_checked:,}", "tokens checked; none was killed"))
+    scripts = [s for s in report.scripts if s.added or s.removed][:_MOST_SCRIPTS]
+    by_script = [(s.script, [s.before, s.after], f"{s.before:,} → {s.after:,}") for s in scripts]
+    refused = [
+        Finding("donor", outcome, f"{donor.name}: one of {donor.outcomes[outcome]:,}", text=text)
+        for donor in report.donors
+        for outcome, texts in donor.examples.items()
+        if outcome != "grafted"
+        for text in texts
+    ]
+    return _render(
+        f"{_short(report.host)}, adapted to {', '.join(donor.name for donor in report.donors)}",
+        refused,
+        figures=figures,
+        notes=[" ".join(gain_and_cost(report)), REDO_NOTICE],
+        warnings=report.warnings,
+        charts=[
+            _change_chart("Gain and cost: change in tokens", [*report.texts, *report.probe]),
+            bar_chart("Tokens per script", by_script, legend=("before", "after")),
+            *map(curve_chart, report.curves),
+        ],
+        samples=report.samples,
+        tables=[
+            tables.text_table("Evaluation text", report.texts),
+            tables.text_table("Built-in probe", report.probe),
+            *tables.donor_tables(report.donors),
+        ],
+        fingerprint=report.fingerprint,
+    )
+
+
+def audit_page(report: AuditReport) -> str:
+    counts = {
+        f"tokens ({report.kind})": report.size,
+        "dead tokens": len(report.dead),
+        "faults of structure": len(report.structure),
+        "undecided": len(report.undecided),
+        "defects": len(report.defects),
+    }
+    rows = [(s.script, [s.tokens], f"{s.tokens:,}") for s in report.scripts[:_MOST_SCRIPTS]]
+    return _render(
+        f"Audit of {_short(report.tokenizer)}",
+        report.findings,
+        figures=[(f"{count:,}", label) for label, count in counts.items()],
+        warnings=report.warnings,
+        findings_first=True,
+        charts=[bar_chart("Tokens per script", rows)],
+        side_tables=[tables.make_up_table(report, _MOST_SCRIPTS)],
+        tables=tables.audit_tables(report),
+        fingerprint=report.fingerprint,
+    )
+
+
+def comparison_page(report: Comparison) -> str:
+    first, *others = map(_short, report.tokenizers)
+    pairs = zip(others, report.texts, strict=True)
+    return _render(
+        f"{first} against {', '.join(others)}",
+        warnings=report.warnings,
+        charts=[_change_chart(f"{name}: change in tokens", texts) for name, texts in pairs],
+        samples=report.samples,
+        tables=tables.comparison_tables(report),
+    )

@@ -1,0 +1,1 @@
+"""Which tokens text can produce, and whether surgery kept its promises."""

@@ -1,0 +1,115 @@
+"""Proofs that the model never makes a token, whatever text reaches it."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from tokengraft.bpe import BpeEncoder, missing_unit
+from tokengraft.lattice import Lattice, path_scores
+from tokengraft.merge_graph import MergeGraph
+from tokengraft.ragged import Ragged
+from tokengraft.validate.pipeline_proofs import Death, Reason
+from tokengraft.vocabulary import Vocabulary
+
+
+def piece_name(vocabulary: Vocabulary, piece: int) -> str:
+    if piece >= 0:
+        return f'"{vocabulary.display(piece)}"'
+    unit = missing_unit(piece)
+    return f"<no token for {'byte ' if vocabulary.alphabet.byte_level else 'U+'}{unit:02X}>"
+
+
+class MergeProofs:
+    """The merges that fire inside a finished token are those that fire on its text alone."""
+
+    def __init__(self, graph: MergeGraph) -> None:
+        self._graph, self._vocabulary = graph, graph.vocabulary
+
+    @cached_property
+    def _encoder(self) -> BpeEncoder:
+        return BpeEncoder(self._vocabulary)
+
+    @cached_property
+    def _makers(self) -> dict[int, list[tuple[int, int, int]]]:
+        """The (rank, left, right) of the merges that list each unbuilt token as their result."""
+        makers: dict[int, list[tuple[int, int, int]]] = {}
+        merges = self._vocabulary.merges
+        for rank in np.flatnonzero(~self._graph.built[merges[:, 2]]).tolist():
+            left, right, result = merges[rank].tolist()
+            makers.setdefault(result, []).append((rank, left, right))
+        return makers
+
+    def _may_come_from_fallback(self, token: int) -> bool:
+        """Byte and unknown tokens arise from other text than their own, and can be merged."""
+        vocabulary = self._vocabulary
+        stand_ins = {
+            vocabulary.unknown_id,
+            *(() if vocabulary.alphabet.byte_level else vocabulary.byte_ids),
+        }
+        seen, pending = set(), [token]
+        while pending:
+            for _, *parts in self._makers.get(pending.pop(), ()):
+                pending += [part for part in parts if part not in seen]
+                seen.update(parts)
+        return bool(seen & stand_ins)
+
+    def death(self, token: int) -> Death | None:
+        if self._graph.built[token] or self._may_come_from_fallback(token):
+            return None
+        vocabulary, built = self._vocabulary, self._graph.built
+        steps = list(self._encoder.trace(vocabulary.texts[token] or b""))
+        ending = " + ".join(piece_name(vocabulary, piece) for piece in steps[-1][1][:12])
+        makers = self._makers.get(token, [])
+        if not makers:
+            return Death(Reason.NO_MERGE, f"no merge makes it; its text gives {ending}")
+        sound = [maker for maker in makers if built[maker[1]] and built[maker[2]]]
+        if not sound:
+            part = next(part for part in makers[0][1:] if not built[part])
+            evidence = f"its merge needs {piece_name(vocabulary, part)} (id {part}), never built"
+            return Death(Reason.DEAD_PART, evidence)
+        rank, left, _ = sound[0]
+        seam = len(vocabulary.texts[left] or b"")
+        thief = next((r for r, pieces in steps[1:] if not self._has_seam(pieces, seam)), None)
+        if thief is None:
+            return Death(Reason.EARLIER_MERGE, f"other merges take its characters, giving {ending}")
+        return Death(
+            Reason.EARLIER_MERGE,
+            f"{self._merge_name(thief)} takes its characters before {self._merge_name(rank)} "
+            f"can fire; its text gives {ending}",
+        )
+
+    def _has_seam(self, pieces: Sequence[int], seam: int) -> bool:
+        texts = self._vocabulary.texts
+        return seam in np.cumsum([len(texts[p] or b"") for p in pieces if p >= 0])
+
+    def _merge_name(self, rank: int) -> str:
+        left, right, _ = self._vocabulary.merges[rank].tolist()
+        names = (piece_name(self._vocabulary, part) for part in (left, right))
+        return f"merge {rank} ({' + '.join(names)})"
+
+
+def outscored(vocabulary: Vocabulary, tokens: list[int]) -> dict[int, Death]:
+    """Unigram pieces that another path over the same text beats, and so beats in any text."""
+    texts = Ragged.of_bytes([vocabulary.texts[token] or b"" for token in tokens])
+    paths = Lattice.of(vocabulary).split(texts, vocabulary.scores, whole=False)
+    rivals = path_scores(paths, vocabulary.scores).tolist()
+    return {
+        token: Death(
+            Reason.OUTSCORED,
+            f"{' + '.join(piece_name(vocabulary, piece) for piece in path)} scores {rival:.3f}, "
+            f"above its {vocabulary.scores[token]:.3f}",
+        )
+        for token, path, rival in zip(tokens, paths.rows(), rivals, strict=True)
+        if path and rival > vocabulary.scores[token] + 1e-9
+    }
+
+
+def too_long(vocabulary: Vocabulary, tokens: list[int]) -> dict[int, Death]:
+    """WordPiece turns a word past its limit into the unknown token."""
+    limit = vocabulary.model.get("max_input_chars_per_word", 100)
+    death = Death(Reason.TOO_LONG, f"words of more than {limit} characters become unknown")
+    texts = {token: (vocabulary.texts[token] or b"").decode() for token in tokens}
+    return {
+        t: death for t, text in texts.items() if len(text) + (-1 if text[:1] == " " else 1) > limit
+    }

@@ -1,0 +1,195 @@
+"""The promises of a run, checked with the real engine on the tokenizer as it was written."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from tokengraft.alphabet import visible
+from tokengraft.engine import Engine
+from tokengraft.merge_graph import MergeGraph
+from tokengraft.scripts import scripts_in, token_scripts
+from tokengraft.validate.liveness import Status, judge_tokens
+from tokengraft.vocabulary import Vocabulary
+
+Item = TypeVar("Item")
+_STAGES = ("normalizer", "pre_tokenizer", "post_processor", "decoder")
+_MODEL_OPTIONS = ("unk_token", "byte_fallback", "fuse_unk", "ignore_merges")
+_SAMPLED_TOKENS = 4000
+
+
+@dataclass(frozen=True, eq=False)
+class Surgery:
+    """What was done to a host, as the surgeon claims it."""
+
+    host: MergeGraph
+    adapted: Vocabulary
+    pruned: frozenset[int]  # a spelling that came back is both pruned and grafted
+    grafted: Sequence[int]
+    appended_merges: int
+    scripts: frozenset[str]  # of the donors
+    shared_leads: Sequence[bytes] = ()  # new fragments that text of other scripts holds too
+    examples: Callable[[int], Iterable[str]] | None = None
+
+    @cached_property
+    def graph(self) -> MergeGraph:
+        return MergeGraph(self.adapted)
+
+
+@dataclass
+class Proof:
+    """Collects what the checks find. It holds when `failures` is empty."""
+
+    surgery: Surgery
+    before: Engine
+    after: Engine
+    failures: list[str] = field(default_factory=list)
+    texts_checked: int = 0
+    tokens_checked: int = 0
+
+    def _fail(self, promise: str, problem: str, examples: Sequence[object]) -> None:
+        if examples:
+            shown = ", ".join(f"'{visible(str(example)[:60])}'" for example in examples[:3])
+            self.failures.append(f"{promise}: {problem} ({len(examples):,}, such as {shown})")
+
+    def check_tokenizer(self) -> None:
+        old, new = self.before.tokenizer.get_vocab(), self.after.tokenizer.get_vocab()
+        if sorted(old.values()) != sorted(new.values()):
+            self.failures.append(f"same size: {len(new):,} ids are not the host's {len(old):,}")
+        if new != self.surgery.adapted.all_ids:
+            self.failures.append("stable ids: the engine reads other ids than were written")
+        self._fail("stable ids", "tokens moved", [t for t, i in new.items() if old.get(t, i) != i])
+        del old
+        host = self.surgery.host.vocabulary
+        lost = [host.spellings[i] for i in host.reserved if new.get(host.spellings[i] or "") != i]
+        self._fail("stable ids", "special or byte tokens are gone", lost)
+        del new
+        self._fail("stable ids", "parts of the pipeline changed", list(self._changed_stages()))
+        if not self.failures:
+            self._check_merge_order()
+            self._check_survivors()
+            self._check_newcomers()
+
+    def _changed_stages(self) -> Iterator[str]:
+        tokenizers = (self.before.tokenizer, self.after.tokenizer)
+        for name in _STAGES:
+            old, new = (getattr(tokenizer, name) for tokenizer in tokenizers)
+            if (old and old.__getstate__()) != (new and new.__getstate__()):
+                yield name
+        for name in _MODEL_OPTIONS:
+            if len({getattr(tokenizer.model, name, None) for tokenizer in tokenizers}) > 1:
+                yield name
+        if len({repr(t.get_added_tokens_decoder()) for t in tokenizers}) > 1:
+            yield "added_tokens"
+
+    def _check_merge_order(self) -> None:
+        """Survivors' merges keep their order, and later ones need a donor's character to fire."""
+        surgery, adapted = self.surgery, self.surgery.adapted
+        host_merges = surgery.host.vocabulary.merges
+        kept = adapted.merges[: len(adapted.merges) - surgery.appended_merges]
+        is_kept = np.isin(_pair_keys(host_merges), _pair_keys(kept))
+        ranks = np.delete(surgery.host.ranks, list(surgery.pruned))
+        if not np.array_equal(host_merges[is_kept], kept) or not is_kept[ranks[ranks >= 0]].all():
+            self.failures.append("no drift: the surviving merges are not the host's, in its order")
+        if len(np.unique(_pair_keys(adapted.merges))) < len(adapted.merges):
+            self.failures.append("no drift: a merge is listed twice")
+        made = {*surgery.grafted, *adapted.merges[len(kept) :, 2].tolist()}
+        texts = {token: adapted.texts[token] or b"" for token in made}
+        foreign = [
+            adapted.display(token)
+            for token, text in texts.items()
+            if not token_scripts(text) & surgery.scripts and text not in surgery.shared_leads
+        ]
+        self._fail("no drift", "new tokens hold no character of a donor's scripts", foreign)
+
+    def _check_survivors(self) -> None:
+        host, adapted = self.surgery.host.vocabulary, self.surgery.adapted
+        ordinary = {t: i for t, i in adapted.ids.items() if i not in adapted.reserved}
+        self.tokens_checked = len(ordinary)
+        unbuilt = self.after.not_built(ordinary)
+        excused = self.before.not_built({t: host.ids[t] for t in unbuilt if t in host.ids})
+        self._fail("no new dead token", "tokens are not built", sorted({*unbuilt} - {*excused}))
+
+    def _check_newcomers(self) -> None:
+        surgery, adapted = self.surgery, self.surgery.adapted
+        host, tokens = surgery.host.vocabulary, set(surgery.grafted)
+        if adapted.kind == "WordPiece":  # a longer match can hide a survivor
+            tokens |= {i for i, scripts in enumerate(host.scripts) if scripts & surgery.scripts}
+        verdicts = judge_tokens(
+            surgery.graph, self.after, sorted(tokens), surgery.examples, thorough=False
+        )
+        unseen = verdicts.having(Status.DEAD, Status.UNDECIDED)
+        survivors = [token for token in unseen if token not in surgery.grafted]
+        seen_before = judge_tokens(surgery.host, self.before, survivors).witnesses
+        lost = [adapted.display(t) for t in unseen if t in seen_before or t not in survivors]
+        self._fail("no new dead token", "no text was found to produce tokens", lost)
+        # Text made of the tokens at stake is where a fault would show first.
+        new_texts = _spread(list(verdicts.witnesses.values()))
+        old_tokens = [*_spread(sorted(surgery.pruned)), *_spread(range(len(host)))]
+        old_texts = [(host.texts[token] or b"").decode(errors="ignore") for token in old_tokens]
+        texts = [*new_texts, *old_texts]
+        self.check_texts(texts, self.before.encode(texts), self.after.encode(texts))
+
+    def check_texts(
+        self, texts: Sequence[str], before: Sequence[list[int]], after: Sequence[list[int]]
+    ) -> None:
+        """No drift and nothing lost, on texts with their ids in the host and in the result."""
+        self.texts_checked += len(texts)
+        changed = [row for row in zip(texts, before, after, strict=True) if row[1] != row[2]]
+        pruned = self.surgery.pruned
+        drifted = [t for t, old, _ in changed if pruned.isdisjoint(old) and not self._is_donors(t)]
+        self._fail("no drift", "texts without donor characters changed", drifted)
+        # The same ids can only read differently where an id has changed hands.
+        rows = [
+            row
+            for row in zip(texts, before, after, strict=True)
+            if row[1] != row[2] or not pruned.isdisjoint(row[2])
+        ]
+        olds = self.before.decode([old for _, old, _ in rows])
+        news = self.after.decode([new for _, _, new in rows])
+        garbled = [
+            text
+            for (text, old_ids, _), old, new in zip(rows, olds, news, strict=True)
+            if old != new and not self._is_better(old_ids, old, new)
+        ]
+        self._fail("nothing lost", "texts decode differently", garbled)
+
+    def check_untouched(self, name: str, texts: Sequence[str], grafted: Iterable[int]) -> None:
+        """Texts that must use no pruned token, and none of these grafted ones."""
+        self.texts_checked += len(texts)
+        pruned, new = self.surgery.pruned, frozenset(grafted)
+        rows = zip(texts, self.before.iterate(texts), self.after.iterate(texts), strict=True)
+        touched = [t for t, a, b in rows if not (pruned.isdisjoint(a) and new.isdisjoint(b))]
+        self._fail("no drift", f"{name} is encoded differently", touched)
+
+    def _is_donors(self, text: str) -> bool:
+        normalizer = self.before.tokenizer.normalizer
+        text = normalizer.normalize_str(text) if normalizer else text
+        leads = self.surgery.shared_leads
+        return bool(scripts_in(text) & self.surgery.scripts) or any(
+            x in text.encode() for x in leads
+        )
+
+    def _is_better(self, old_ids: list[int], old: str, new: str) -> bool:
+        """Whether the host lost characters of this text, and the result keeps all that it kept."""
+        host = self.surgery.host.vocabulary
+        if host.unknown_id is None:
+            return len(new) > len(old) and _is_subsequence(old, new)
+        kept = "".join(old.replace(host.spellings[host.unknown_id] or "", "").split())
+        return host.unknown_id in old_ids and _is_subsequence(kept, new)
+
+
+def _is_subsequence(short: str, long: str) -> bool:
+    characters = iter(long)
+    return all(character in characters for character in short)
+
+
+def _pair_keys(merges: np.ndarray) -> np.ndarray:
+    keys: np.ndarray = merges[:, 0].astype(np.int64) << 32 | merges[:, 1]
+    return keys
+
+
+def _spread(items: Sequence[Item]) -> Sequence[Item]:
+    return items[:: len(items) // _SAMPLED_TOKENS + 1]
