@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 
 class TokengraftError(Exception):
@@ -31,6 +32,11 @@ def missing_extra(feature: str, extra: str) -> InputError:
     return InputError(
         f"{feature} needs the '{extra}' extra. In tokengraft's folder, run: pip install '.[{extra}]'"
     )
+
+
+def require_torch(feature: str) -> None:
+    if not find_spec("torch"):
+        raise missing_extra(feature, "torch")
 
 
 def first_line(error: BaseException) -> str:

@@ -37,6 +37,11 @@ class MergeGraph:
         self.ranks[merged] = last_ranks[merged]
         self.parts[merged] = vocabulary.merges[last_ranks[merged], :2]
 
+    def unbuilt(self) -> list[int]:
+        """The ordinary tokens that the merges do not make of their own text."""
+        texts, reserved = self.vocabulary.texts, self.vocabulary.reserved
+        return [t for t in np.flatnonzero(~self.built).tolist() if texts[t] and t not in reserved]
+
     def uses(self) -> np.ndarray:
         """How many times each token is a direct part of another."""
         return np.bincount(self.parts[self.parts >= 0], minlength=len(self.parts))
@@ -66,11 +71,11 @@ class MergeGraph:
             graph.add_edges_from((part, token) for part in parts if part >= 0)
         return graph
 
-    def stands_on(self, token: int) -> list[int]:
-        """The tokens of a derivation, each after its own parts."""
+    def build_order(self, tokens: Iterable[int]) -> list[int]:
+        """These tokens and all that they stand on, each after its own parts."""
         import networkx as nx
 
-        return list(nx.lexicographical_topological_sort(self.digraph([token])))[:-1]
+        return list(nx.lexicographical_topological_sort(self.digraph(tokens)))
 
     def falls_with(self, token: int) -> list[int]:
         """The tokens whose derivations use this one."""

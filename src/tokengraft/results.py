@@ -214,7 +214,8 @@ class Derivation:
 
 @dataclass(frozen=True)
 class MergeStep:
-    rank: int | None  # None for the starting symbols
+    action: str  # start, merge, look-up or split
+    rank: int | None
     pieces: list[str]
 
 

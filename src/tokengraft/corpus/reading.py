@@ -57,6 +57,15 @@ def _end_of_line(block: bytes, near: int) -> int:
     return len(block)
 
 
+def text_blocks(source: Source) -> Iterator[bytes]:
+    """All of a source of running text."""
+    if source.text:
+        yield source.text.encode()
+        return
+    for shard in plan_shards(data_files(source), source.limit):
+        yield from ShardText(shard)
+
+
 def _lines_of(text: str) -> list[str]:
     return [line for line in map(str.strip, re.split("[\r\n]+", text)) if line]
 

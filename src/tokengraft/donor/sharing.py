@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from tokengraft.donor.learned import LearnedDonor
@@ -10,7 +10,7 @@ from tokengraft.donor.ready_made import ReadyMadeDonor
 from tokengraft.guard import Guard
 from tokengraft.progress import Progress
 from tokengraft.ragged import Ragged
-from tokengraft.rechain import Graft
+from tokengraft.rechain import Graft, revive
 from tokengraft.vocabulary import Vocabulary
 
 
@@ -20,10 +20,17 @@ class Claim:
     tokens: int | None = None  # None: a part, by gain, of what the other donors leave
     weight: float = 1.0
     guarded: Sequence[Ragged] = ()
+    unbuilt: Sequence[int] = ()  # the host's tokens of these scripts that its merges do not build
 
     def graft(self, vocabulary: Vocabulary, slots: int, progress: Progress) -> Graft:
         with progress.stage("learn", slots) as advance:
-            return self.donor.graft(vocabulary, slots, Guard(vocabulary, self.guarded), advance)
+            guard = Guard(vocabulary, self.guarded)
+            graft = self.donor.graft(vocabulary, slots, guard, advance)
+            # New tokens may leave one of those a single merge away. tiktoken and llama.cpp would
+            # make that merge unasked, so it is made here too, and it costs no slot.
+            left = set(self.unbuilt) - set(graft.revived)
+            revival = revive(graft.vocabulary, sorted(left), 0, self.donor.rule.owns, guard)
+            return graft.then(replace(revival, outcomes={}))
 
 
 def fill_slots(
@@ -47,7 +54,7 @@ def fill_slots(
         slots = max(filled, demanded)
         # A donor that ran short keeps what it filled; the others keep their parts.
         claims = [
-            Claim(claim.donor, len(graft.entries), claim.weight, claim.guarded)
+            replace(claim, tokens=len(graft.entries))
             for claim, graft in zip(claims, grafts, strict=True)
         ]
 

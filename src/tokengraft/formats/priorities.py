@@ -19,16 +19,8 @@ def by_priority(graph: MergeGraph) -> list[int]:
     return order
 
 
-def unbuilt(graph: MergeGraph) -> list[int]:
-    vocabulary = graph.vocabulary
-    tokens = np.flatnonzero(~graph.built).tolist()
-    return [
-        token for token in tokens if vocabulary.texts[token] and token not in vocabulary.reserved
-    ]
-
-
 def refuse_joinable(graph: MergeGraph) -> None:
-    vocabulary, tokens = graph.vocabulary, unbuilt(graph)
+    vocabulary, tokens = graph.vocabulary, graph.unbuilt()
     texts = Ragged.of_bytes([vocabulary.texts[token] or b"" for token in tokens])
     joinable = np.flatnonzero(BpeEncoder(vocabulary).encode(texts).lengths == 2)
     if len(joinable):

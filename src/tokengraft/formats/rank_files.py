@@ -21,7 +21,7 @@ from tokengraft.formats.pipelines import (
     resolve_pattern,
     unicode_form,
 )
-from tokengraft.formats.priorities import by_priority, refuse_joinable, unbuilt
+from tokengraft.formats.priorities import by_priority, refuse_joinable
 from tokengraft.formats.tokenizer_json import MAX_IDS, dump_json, parse_json
 from tokengraft.merge_graph import MergeGraph
 from tokengraft.text_encoding import read_limited
@@ -138,7 +138,7 @@ def write_rank_file(graph: MergeGraph) -> tuple[bytes, bytes]:
     order = [token for token in by_priority(graph) if token not in vocabulary.special_ids]
     if vocabulary.model.get("ignore_merges"):
         refuse_joinable(graph)
-        order += unbuilt(graph)
+        order += graph.unbuilt()
     lines = (
         b"%s %d\n" % (base64.b64encode(vocabulary.texts[t] or b""), r) for r, t in enumerate(order)
     )

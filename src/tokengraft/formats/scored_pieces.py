@@ -16,7 +16,7 @@ from tokengraft.formats.pipelines import (
     merges_by_priority,
     spaced_settings,
 )
-from tokengraft.formats.priorities import by_priority, unbuilt
+from tokengraft.formats.priorities import by_priority
 from tokengraft.merge_graph import MergeGraph
 from tokengraft.vocabulary import Vocabulary
 
@@ -63,7 +63,7 @@ class ScoredPieces:
             order = by_priority(graph)
             scores = np.full(len(vocabulary), -float(len(order) + 1))
             scores[order] = -np.arange(1, len(order) + 1)
-            for token in unbuilt(graph):
+            for token in graph.unbuilt():
                 types[token] = PieceType.UNUSED
         return cls(padded_spellings(vocabulary), scores.tolist(), types)
 

@@ -100,5 +100,5 @@ def regraft_sentencepiece(path: Path, data: bytes, host: Vocabulary, graph: Merg
             pending.discard(index)
     if pending:
         raise InexactError("it did not hold the tokens of the host's tokenizer.json")
-    model.ClearField("self_test_data")  # it would test for the old pieces
+    model.DiscardUnknownFields()  # its self-test, if any, expects the old pieces
     return bytes(model.SerializeToString())

@@ -119,7 +119,7 @@ def adapt(
             warnings=list(dict.fromkeys(warnings)),
         )
         if checked.model:
-            embedded, healed = carry_into_model(checked, staged, folder, progress)
+            embedded, healed = carry_into_model(checked, host.vocabulary, staged, folder, progress)
             report = replace(report, embed=embedded, heal=healed)
         records = {
             "recipe.yaml": resolved_recipe(checked, folder, reader),

@@ -2,10 +2,10 @@
 
 from collections import Counter
 
+from tokengraft.alphabet import readable
 from tokengraft.corpus.hygiene import spelling_warnings
 from tokengraft.corpus.mixture import CorpusReader, mixture_shares
 from tokengraft.corpus.reading import sample_lines
-from tokengraft.alphabet import readable
 from tokengraft.donor import Claim, LearnedDonor, ReadyMadeDonor
 from tokengraft.donor.phrases import Sample
 from tokengraft.errors import InputError
@@ -24,14 +24,16 @@ _ENTERED = (Outcome.GRAFTED, Outcome.BRIDGED)
 
 
 def make_claims(recipe: Recipe, prepared: Preparation, reader: CorpusReader) -> list[Claim]:
-    added = [token["content"] for token in prepared.host.vocabulary.added_tokens]
+    vocabulary, dormant = prepared.host.vocabulary, prepared.graph.unbuilt()
+    added = [token["content"] for token in vocabulary.added_tokens]
     claims = []
     for number, (donor, guard) in enumerate(zip(recipe.donors, prepared.guards, strict=True)):
         rule = TokenRule(donor.scripts, added)
         make = _learned if donor.corpus else _ready_made
         supply = make(f"donors[{number}]", donor, rule, prepared, reader)
         guarded = [*guard.pre_tokens, *prepared.template.pre_tokens]
-        claims.append(Claim(supply, donor.tokens, donor.weight, guarded))
+        own = [token for token in dormant if rule.is_word(vocabulary.texts[token] or b"")]
+        claims.append(Claim(supply, donor.tokens, donor.weight, guarded, own))
     return claims
 
 

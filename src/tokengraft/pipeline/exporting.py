@@ -10,7 +10,7 @@ from tokengraft.errors import CheckError, InputError
 from tokengraft.formats.gguf_vocabulary import write_gguf, write_into_gguf
 from tokengraft.formats.loading import LoadedTokenizer, load_tokenizer
 from tokengraft.formats.pipelines import InexactError, patterns_of, unicode_form
-from tokengraft.formats.priorities import by_priority, unbuilt
+from tokengraft.formats.priorities import by_priority
 from tokengraft.formats.rank_files import rank_map_path, write_rank_file
 from tokengraft.formats.sentencepiece_model import write_sentencepiece
 from tokengraft.formats.staging import check_apart, staged_file, staged_folder, write_files
@@ -125,7 +125,7 @@ def _write_vocab_merges(
 ) -> tuple[runtimes.Encode, list[str]]:
     vocabulary = loaded.vocabulary
     files = write_vocab_merges(vocabulary)
-    if vocabulary.model.get("ignore_merges") and (whole := unbuilt(graph)):
+    if vocabulary.model.get("ignore_merges") and (whole := graph.unbuilt()):
         raise InexactError(
             f"{len(whole):,} of its tokens are reached only by whole-word look-up, which those "
             "files cannot ask for"
@@ -149,7 +149,7 @@ def _sample_texts(
     """The probe, the user's text, and the tokens' own: a spread of all, and every unbuilt one."""
     vocabulary = loaded.vocabulary
     order = by_priority(graph)
-    tokens = [*order[:: -(len(order) // _SAMPLED_TOKENS + 1)], *unbuilt(graph)]
+    tokens = [*order[:: -(len(order) // _SAMPLED_TOKENS + 1)], *graph.unbuilt()]
     words = [(vocabulary.texts[t] or b"").decode(errors="ignore").strip() for t in tokens]
     front_end = FrontEnd(vocabulary.settings)
     # Runtimes differ in how they cut and clean rare characters, on the untouched host too.

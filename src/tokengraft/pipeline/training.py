@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tokengraft.alphabet import FALLBACK_TOKENS, BYTE_CHARACTERS, stages
+from tokengraft.alphabet import BYTE_CHARACTERS, FALLBACK_TOKENS, stages
 from tokengraft.corpus.counting import Resources
 from tokengraft.corpus.mixture import CorpusReader
 from tokengraft.donor.own_tokenizer import grow

@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from tokengraft.guard import Guard
 from tokengraft.rechain.chaining import chain_tokens
 from tokengraft.rechain.graft import Candidate, Graft, Outcome, Role
+from tokengraft.rechain.revival import revive
 from tokengraft.rechain.scoring import add_pieces
 from tokengraft.vocabulary import Vocabulary
 
-__all__ = ["Candidate", "Graft", "Outcome", "Role", "rechain"]
+__all__ = ["Candidate", "Graft", "Outcome", "Role", "rechain", "revive"]
 
 
 def rechain(

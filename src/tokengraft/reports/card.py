@@ -29,7 +29,7 @@ def gain_and_cost(report: AdaptReport) -> Iterator[str]:
     losing = [s for s in report.scripts if not s.added and s.removed > max(s.before // 4, 20)]
     if losing:
         names = ", ".join(s.script for s in losing[:6]) + (" and others" if len(losing) > 6 else "")
-        yield f"{names} lost over a quarter of their tokens; text in them now costs more."
+        yield f"Over a quarter of the tokens are gone, so text costs more, in {names}."
     if report.outside_no_drift:
         yield (
             f"Text in {', '.join(report.outside_no_drift)} shares leading bytes with a new "

@@ -161,7 +161,7 @@ def _(report: results.Explanation) -> Parts:
             yield f'It is produced by "{verdict.witness}".'
         yield from (f"{verdict.builds:,} other tokens stand on it.", "")
     for steps in report.steps:
-        labels = ["start" if step.rank is None else str(step.rank) for step in steps]
+        labels = [step.action if step.rank is None else str(step.rank) for step in steps]
         rows = [(label, "|".join(step.pieces)) for label, step in zip(labels, steps, strict=True)]
         yield tables.Table("Merges", ("rank", "pieces"), rows, (1,))
     by_id = {node.id: node for node in report.derivations}

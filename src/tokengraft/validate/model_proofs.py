@@ -13,11 +13,15 @@ from tokengraft.validate.pipeline_proofs import Death, Reason
 from tokengraft.vocabulary import Vocabulary
 
 
-def piece_name(vocabulary: Vocabulary, piece: int) -> str:
+def piece_text(vocabulary: Vocabulary, piece: int) -> str:
     if piece >= 0:
-        return f'"{vocabulary.display(piece)}"'
+        return vocabulary.display(piece)
     unit = missing_unit(piece)
     return f"<no token for {'byte ' if vocabulary.alphabet.byte_level else 'U+'}{unit:02X}>"
+
+
+def piece_name(vocabulary: Vocabulary, piece: int) -> str:
+    return f'"{piece_text(vocabulary, piece)}"'
 
 
 class MergeProofs:

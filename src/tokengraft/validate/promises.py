@@ -75,8 +75,7 @@ class Proof:
     def _changed_stages(self) -> Iterator[str]:
         tokenizers = (self.before.tokenizer, self.after.tokenizer)
         for name in _STAGES:
-            old, new = (getattr(tokenizer, name) for tokenizer in tokenizers)
-            if (old and old.__getstate__()) != (new and new.__getstate__()):
+            if len({getattr(tokenizer, name).__getstate__() for tokenizer in tokenizers}) > 1:
                 yield name
         for name in _MODEL_OPTIONS:
             if len({getattr(tokenizer.model, name, None) for tokenizer in tokenizers}) > 1:

@@ -1,0 +1,273 @@
+"""`heal`: train an embedded model's new rows on a corpus, within a budget, resumably."""
+
+import hashlib
+import json
+import random
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tokengraft.corpus.mixture import mixture_shares
+from tokengraft.corpus.reading import sample_lines
+from tokengraft.corpus.shards import data_files
+from tokengraft.errors import InputError, require_torch
+from tokengraft.formats.changes import CHANGES, Changes, read_changes
+from tokengraft.formats.checkpoint import Checkpoint, open_checkpoint
+from tokengraft.formats.loading import LoadedTokenizer, load_tokenizer
+from tokengraft.formats.staging import check_folder, staged_file, staged_folder
+from tokengraft.pipeline.embedding import (
+    EMBEDDING,
+    check_space,
+    copy_files,
+    model_files,
+    token_tensors,
+    tokenizer_files,
+)
+from tokengraft.progress import Advance, Progress
+from tokengraft.recipe import Source, SourceInput, parse_sources
+from tokengraft.results import HealReport
+
+if TYPE_CHECKING:
+    from tokengraft.embeddings.healing import Healer
+
+STATE_VERSION = 1
+_SAMPLE_BYTES = 64_000_000
+_SECONDS_BETWEEN_SAVES = 60
+_LOSSES_AVERAGED = 20
+
+
+@dataclass(frozen=True)
+class Budget:
+    tokens: int | None = None
+    minutes: float | None = None
+
+    def __post_init__(self) -> None:
+        given = [limit for limit in (self.tokens, self.minutes) if limit is not None]
+        if not given or not all(0 < limit < float("inf") for limit in given):
+            raise InputError("`heal` needs a budget above 0. Set --tokens or --minutes.")
+
+    def spent(self, run: "Run") -> float:
+        by_time = run.seconds / 60 / self.minutes if self.minutes else 0.0
+        return max(run.tokens / self.tokens if self.tokens else 0.0, by_time)
+
+
+@dataclass
+class Run:
+    steps: int = 0
+    tokens: int = 0
+    seconds: float = 0.0
+    first_losses: list[float] = field(default_factory=list)
+    last_losses: list[float] = field(default_factory=list)
+
+
+def heal(
+    model: str | Path,
+    sources: SourceInput | Sequence[SourceInput],
+    output: str | Path,
+    *,
+    tokens: int | None = None,
+    minutes: float | None = None,
+    device: str | None = None,
+    progress: Progress | None = None,
+) -> HealReport:
+    """Train until `tokens` or `minutes` run out. An interrupted run resumes when called again."""
+    folder, budget, corpus = Path(output), Budget(tokens, minutes), parse_sources(sources)
+    checkpoint = open_checkpoint(model)
+    if not (checkpoint.folder / EMBEDDING).is_file():
+        raise InputError(
+            f"{model} has no {EMBEDDING}. Name a folder that `tokengraft embed` wrote."
+        )
+    check_folder(folder, [checkpoint.folder])
+    check_space(checkpoint, folder)
+    tokenizer, changes = load_tokenizer(checkpoint.folder), read_changes(checkpoint.folder)
+    if tokenizer.vocabulary.fingerprint != changes.fingerprint:
+        raise InputError(
+            f"{model}: its tokenizer is not the one it was embedded for. Run `embed` again."
+        )
+    changed, report = train_rows(
+        checkpoint, tokenizer, changes, corpus, budget, device, folder, progress or Progress()
+    )
+    with staged_folder(folder, [checkpoint.folder]) as staged:
+        records = [checkpoint.folder / name for name in (CHANGES, EMBEDDING)]
+        copy_files(
+            [*tokenizer_files(tokenizer), *model_files(checkpoint), *records],
+            checkpoint.folder,
+            staged,
+        )
+        sum(checkpoint.copy_weights(staged))
+        add_to_rows(checkpoint, tokenizer, changes, changed, staged)
+    state_path(folder).unlink(missing_ok=True)
+    return report
+
+
+def check_corpus(corpus: Sequence[Source]) -> None:
+    if not corpus or not all(source.is_running_text for source in corpus):
+        raise InputError(
+            "`heal` trains on running text. Name files or a dataset, not word lists or counts."
+        )
+
+
+def state_path(output: Path) -> Path:
+    return output.resolve().with_name(f".{output.resolve().name}.heal.safetensors")
+
+
+def add_to_rows(
+    checkpoint: Checkpoint,
+    tokenizer: LoadedTokenizer,
+    changes: Changes,
+    changed: tuple[np.ndarray, np.ndarray],
+    folder: Path,
+) -> None:
+    ids = np.array(list(changes.pieces))
+    for tensor in token_tensors(checkpoint, tokenizer.vocabulary):
+        change = changed[0 if tensor.is_input else 1]
+        if tensor.width == change.shape[1]:
+            tensor.write_rows(folder, ids, tensor.read_rows(checkpoint.folder, ids) + change)
+
+
+def train_rows(
+    checkpoint: Checkpoint,
+    tokenizer: LoadedTokenizer,
+    changes: Changes,
+    corpus: Sequence[Source],
+    budget: Budget,
+    device: str | None,
+    output: Path,
+    progress: Progress,
+) -> tuple[tuple[np.ndarray, np.ndarray], HealReport]:
+    """What to add to the new input and output rows, and how the run went."""
+    check_corpus(corpus)
+    require_torch("`heal`")
+    from tokengraft.embeddings.healing import Healer
+    from tokengraft.embeddings.models import leading_id, load_model, longest_context, pick_device
+
+    place, ids = pick_device(device), np.array(list(changes.pieces))
+    with progress.stage("sample"):
+        lines = training_lines(corpus)
+        if not any(changes.pieces.keys() & e for e in tokenizer.engine.iterate(lines[:2000])):
+            raise InputError("The corpus uses none of the new tokens. Give text in their language.")
+    with progress.stage("load model"):
+        healer = Healer(load_model(checkpoint, place), changes.pieces)
+    shape = (4, 128) if place.type == "cpu" else (8, 256)
+    shape = (shape[0], min(shape[1], longest_context(healer.model) - 1))
+    # A saved state fits only the same rows, text and budget.
+    identity = hashlib.sha256(repr((changes.fingerprint, budget, shape, lines[:2000])).encode())
+    identity.update(
+        token_tensors(checkpoint, tokenizer.vocabulary)[0]
+        .read_rows(checkpoint.folder, ids[:64])
+        .tobytes()
+    )
+    state = _SavedState(state_path(output), identity.hexdigest())
+    run = state.load(healer)
+    warnings = [f"Resumed after {run.tokens:,} tokens."] if run.steps else []
+    batches = training_batches(lines, tokenizer, leading_id(tokenizer), shape)
+    for _ in range(run.steps):
+        next(batches)
+    with progress.stage("heal", 1.0) as advance:
+        _train(healer, batches, budget, run, state, advance)
+    report = HealReport(
+        output=output,
+        device=str(place),
+        rows=len(ids),
+        steps=run.steps,
+        tokens=run.tokens,
+        minutes=round(run.seconds / 60, 2),
+        first_loss=round(float(np.mean(run.first_losses)), 4),
+        last_loss=round(float(np.mean(run.last_losses)), 4),
+        warnings=warnings,
+    )
+    return healer.result(), report
+
+
+def _train(
+    healer: "Healer",
+    batches: Iterator[np.ndarray],
+    budget: Budget,
+    run: Run,
+    state: "_SavedState",
+    advance: Advance,
+) -> None:
+    advance(budget.spent(run))
+    saved_at = run.seconds
+    try:
+        while (spent := budget.spent(run)) < 1:
+            started, batch = time.monotonic(), next(batches)
+            loss = healer.step(healer.loss(batch), spent)
+            run.steps += 1
+            run.tokens += batch[:, 1:].size
+            run.seconds += time.monotonic() - started
+            run.first_losses = [*run.first_losses, loss][:_LOSSES_AVERAGED]
+            run.last_losses = [*run.last_losses, loss][-_LOSSES_AVERAGED:]
+            advance(budget.spent(run) - spent)
+            if run.seconds - saved_at > _SECONDS_BETWEEN_SAVES:
+                state.save(healer, run)
+                saved_at = run.seconds
+    finally:
+        if run.steps:
+            state.save(healer, run)
+
+
+def training_lines(corpus: Sequence[Source]) -> list[str]:
+    """A seeded sample of the sources' lines, mixed by their shares or sizes, and shuffled."""
+    sizes = [
+        len(s.text) if s.text else s.limit or sum(f.size for f in data_files(s)) for s in corpus
+    ]
+    samples = [sample_lines(source, _SAMPLE_BYTES // len(corpus)) for source in corpus]
+    held = [sum(map(len, sample)) for sample in samples]
+    if not all(held):
+        raise InputError(f"{corpus[held.index(0)].label} holds no text. Name a source with some.")
+    draw, lines = random.Random(0), []
+    for sample, size, share in zip(samples, held, mixture_shares(corpus, sizes), strict=True):
+        draw.shuffle(sample)
+        wanted = round(len(sample) * share * sum(held) / size)
+        lines += [sample[index % len(sample)].decode().strip() for index in range(wanted)]
+    draw.shuffle(lines)
+    return lines
+
+
+def training_batches(
+    lines: Sequence[str], tokenizer: LoadedTokenizer, lead: int, shape: tuple[int, int]
+) -> Iterator[np.ndarray]:
+    """Rows that each start a document, filled with lines and their leading tokens, without end."""
+    rows, length = shape
+    stream: list[int] = []
+    for start in count(0, 64):
+        for ids in tokenizer.engine.encode([lines[(start + n) % len(lines)] for n in range(64)]):
+            stream += [*ids, lead]
+        whole = len(stream) // (rows * length) * rows * length
+        for batch in np.array(stream[:whole], dtype=np.int64).reshape(-1, rows, length):
+            yield np.insert(batch, 0, lead, axis=1)
+        del stream[:whole]
+
+
+@dataclass(frozen=True)
+class _SavedState:
+    path: Path
+    identity: str
+
+    def save(self, healer: "Healer", run: Run) -> None:
+        from safetensors.torch import save_file
+
+        record = {"format_version": STATE_VERSION, "identity": self.identity, "run": asdict(run)}
+        with staged_file(self.path) as staged:
+            save_file(healer.state(), staged, {"tokengraft": json.dumps(record)})
+
+    def load(self, healer: "Healer") -> Run:
+        """Where an earlier run of the same job stopped, or the start."""
+        from safetensors import SafetensorError, safe_open
+        from safetensors.torch import load_file
+
+        try:
+            with safe_open(self.path, "pt") as file:
+                record = json.loads(file.metadata()["tokengraft"])
+        except (OSError, SafetensorError, KeyError, TypeError):
+            return Run()
+        if (record["format_version"], record["identity"]) != (STATE_VERSION, self.identity):
+            return Run()
+        healer.restore(load_file(self.path))
+        return Run(**record["run"])

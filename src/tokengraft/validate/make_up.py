@@ -1,0 +1,65 @@
+"""What a vocabulary is made of."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tokengraft.engine import Engine
+from tokengraft.merge_graph import MergeGraph
+from tokengraft.results import Coverage, ScriptShare
+from tokengraft.scripts import main_script
+from tokengraft.vocabulary import Vocabulary
+
+_MISSING_SHOWN = 50
+
+
+def script_shares(vocabulary: Vocabulary) -> list[ScriptShare]:
+    """Ids follow frequency in training, so where a script's tokens sit shows the training mix."""
+    by_script: dict[str, list[int]] = {}
+    for token in vocabulary.all_ids.values():
+        by_script.setdefault(main_script(vocabulary.scripts[token]), []).append(token)
+    shares = [
+        ScriptShare(
+            script,
+            len(ids),
+            round(len(ids) / len(vocabulary.all_ids), 5),
+            int(np.median(ids)),
+            np.histogram(ids, bins=10, range=(0, len(vocabulary)))[0].tolist(),
+        )
+        for script, ids in by_script.items()
+    ]
+    return sorted(shares, key=lambda share: (-share.tokens, share.script))
+
+
+def uncomposable(graph: MergeGraph) -> list[int]:
+    """Tokens of several characters, or bytes, that no two other tokens spell."""
+    vocabulary = graph.vocabulary
+    known = set(vocabulary.texts)
+    marks_start = bool(vocabulary.alphabet.continuation)
+    found = []
+    for token in np.flatnonzero(graph.ranks < 0).tolist():
+        text = vocabulary.texts[token]
+        if not text or token in vocabulary.reserved:
+            continue
+        core = text.removeprefix(b" ") if marks_start else text
+        units = len(core) if vocabulary.alphabet.byte_level else len(core.decode())
+        if units > 1 and not any(
+            text[:i] in known and text[i:] in known for i in range(1, len(text))
+        ):
+            found.append(token)
+    return found
+
+
+def coverage(name: str, entries: Sequence[str], vocabulary: Vocabulary, engine: Engine) -> Coverage:
+    """An entry is one token when it is so either after a space or with none before it."""
+
+    def is_single(ids: list[int]) -> bool:
+        tokens = [i for i in ids if not (vocabulary.texts[i] or b"?").isspace()]
+        return len(tokens) == 1 and tokens[0] != vocabulary.unknown_id
+
+    forms = (engine.encode([lead + entry for entry in entries]) for lead in ("", " ", "\n"))
+    missing = [e for e, *each in zip(entries, *forms, strict=True) if not any(map(is_single, each))]
+    single = len(entries) - len(missing)
+    return Coverage(
+        name, len(entries), single, round(single / len(entries), 4), missing[:_MISSING_SHOWN]
+    )
