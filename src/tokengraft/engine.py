@@ -56,6 +56,8 @@ class Engine:
         return ids
 
     def decode(self, encodings: Sequence[Sequence[int]]) -> list[str]:
+        if self.tokenizer.decoder is None:  # the engine would put a space between all tokens
+            return ["".join(map(self.tokenizer.id_to_token, ids)) for ids in encodings]
         texts: list[str] = self.tokenizer.decode_batch(encodings, skip_special_tokens=False)
         return texts
 

@@ -134,6 +134,8 @@ class Vocabulary:
     def display(self, token_id: int) -> str:
         """A token as people read it."""
         text = self.texts[token_id]
+        if text and token_id in self.byte_ids and not self.alphabet.byte_level:
+            text = bytes([int(text[3:5], 16)])
         if text is None or token_id in self.special_ids:
             return visible(self.spellings[token_id] or "")
         return readable(text)

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import nn
 
-_LEARNING_RATE = 0.02  # times the typical size of an entry of the matrix
-_SHARED_RATE = 0.5  # of that, for what rows have in common
+_LEARNING_RATE = 0.01  # times the typical size of an entry of the matrix
+_SHARED_RATE = 0.3  # of that, for what rows have in common
 _WARM_UP = 0.02  # of the budget
 
 

@@ -24,10 +24,11 @@ class Blend:
 # A piece such as one letter is far likelier than any word that it spells. Thousands of words with
 # letters' output rows would take all the probability, so those rows start nearer the centre, and
 # lean on the first piece, which is what the host would predict. docs/results.md has the figures.
-_PREDICTING = Blend(by_length=True, decay=0.8, distance=0.6)
+_PREDICTING = Blend(by_length=True, decay=0.8, distance=0.75)
+_READING = Blend(by_length=True, decay=1.3)  # what follows a word depends most on its end
 METHODS = {
     "mean": (Blend(), Blend()),
-    "weighted": (Blend(by_length=True), _PREDICTING),
+    "weighted": (_READING, _PREDICTING),
 }
 
 

@@ -32,8 +32,10 @@ def always_kept(vocabulary: Vocabulary) -> tuple[np.ndarray, np.ndarray]:
         elif whole.isspace() or (alone and (needs_characters or core.isascii())):
             never[index] = True
         else:
-            signs[index] = core.isdigit() or (
-                len(core) == 1 and (not scripts or ucd.category(core)[0] not in "LM")
+            signs[index] = (
+                core.isdigit()
+                or (not scripts and any(map(str.isdigit, core)))
+                or (len(core) == 1 and (not scripts or ucd.category(core)[0] not in "LM"))
             )
     if vocabulary.kind == "Unigram":
         never[np.argmin(vocabulary.scores)] = True  # an unknown's score is reckoned from it

@@ -18,6 +18,9 @@ _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 
 
 def parse_yaml(text: str, name: str) -> tuple[Any, dict[Location, int]]:
+    text = "\n".join(
+        line.rstrip("\t\r ") for line in text.split("\n")
+    )  # PyYAML trips on a last tab
     try:
         _check_depth(text, name)
         root = yaml.compose(text, Loader=yaml.SafeLoader)

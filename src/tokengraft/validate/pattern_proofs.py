@@ -42,7 +42,7 @@ class SplitPattern:
 def _widened(kind: str, text: str) -> str:
     """Let every atom match nothing at either end of the text, and drop all conditions."""
     if kind == "atom":
-        return rf"(?:{text}|\A|\z)"
+        return rf"(?:{text}|\A.{{0}}|\z.{{0}})"  # a bare anchor may not be repeated
     if kind == "repeat":
         return f"{{0,{text.strip('{}?').split(',')[-1]}}}" if text[0] == "{" else text[0]
     return {"anchor": "(?:)", "atomic": "(?:"}.get(kind, text)

@@ -1,0 +1,71 @@
+import os
+from functools import cache
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("support")
+
+from support import hosts, text  # noqa: E402
+from tokengraft.cli import main  # noqa: E402
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    os.environ["TOKENGRAFT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def cold_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TOKENGRAFT_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def small_host(tmp_path_factory):
+    """The folder of a small host of a kind, which tests must not change."""
+    return cache(lambda kind: hosts.save(hosts.train_host(kind), tmp_path_factory.mktemp(kind)))
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    return text.write(
+        tmp_path_factory.mktemp("text") / "corpus.txt", text.lines(text.CYRILLIC, 600)
+    )
+
+
+@pytest.fixture
+def recipe(small_host, corpus, tmp_path):
+    """A working recipe, with its donor's keys and any others replaced."""
+
+    def make(kind="bytes", donor=None, **keys):
+        source = {} if {"words", "tokenizer"} & (donor or {}).keys() else {"corpus": [str(corpus)]}
+        return {
+            "host": str(small_host(kind)),
+            "prune": {"keep": {"Han": 0.1, "Greek": 0.1}},
+            "donors": [{"scripts": ["Cyrillic"], "tokens": 100, **source, **(donor or {})}],
+            "output": str(tmp_path / "out"),
+            **keys,
+        }
+
+    return make
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run the command line, and return its exit status, output and errors."""
+
+    def run(*arguments):
+        status = main([str(argument) for argument in arguments])
+        return status, *capsys.readouterr()
+
+    return run

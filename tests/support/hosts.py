@@ -1,0 +1,136 @@
+"""Small hosts of every kind, trained by `tokenizers` itself."""
+
+import json
+import string
+
+from tokenizers import (
+    Regex,
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+    trainers,
+)
+
+from support import text
+from tokengraft.split_patterns import LLAMA3
+
+BPE_KINDS = ("bytes", "lookup", "fallback", "prepend", "characters")
+KINDS = (*BPE_KINDS, "unigram", "wordpiece")
+FALLBACK = [f"<0x{byte:02X}>" for byte in range(256)]
+TEMPLATE = (
+    "{% for m in messages %}<s>{{ m.role }} speaketh:\n{{ m.content }}</s>\n{% endfor %}"
+    "{% if add_generation_prompt %}<s>assistant speaketh:\n{% endif %}"
+)
+
+
+def training_text(seed=0):
+    return [
+        *text.lines(text.LATIN, 400, seed),
+        *text.lines(text.GREEK, 200, seed),
+        *text.lines(text.HAN, 150, seed),
+        *text.lines(text.CYRILLIC[:-2], 15, seed),
+        *["user speaketh: assistant 12+30 = 42 😊 €"] * 3,
+    ]
+
+
+def train_host(kind, size=1100, seed=0):
+    options = {
+        "vocab_size": size,
+        "special_tokens": ["<unk>", "<s>", "</s>"],
+        "show_progress": False,
+    }
+    letters = list(string.ascii_letters + string.digits + string.punctuation + "\n")
+    if kind in ("bytes", "lookup"):
+        tokenizer = Tokenizer(models.BPE(ignore_merges=kind == "lookup"))
+        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        if kind == "lookup":
+            tokenizer.normalizer = normalizers.NFC()
+            plain = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+            split = pre_tokenizers.Split(Regex(LLAMA3), "isolated")
+            tokenizer.pre_tokenizer = pre_tokenizers.Sequence([split, plain])
+        tokenizer.decoder = decoders.ByteLevel()
+        trainer = trainers.BpeTrainer(
+            **options, initial_alphabet=pre_tokenizers.ByteLevel.alphabet()
+        )
+    elif kind == "wordpiece":
+        tokenizer = Tokenizer(models.WordPiece(unk_token="<unk>"))
+        tokenizer.normalizer = normalizers.BertNormalizer(lowercase=False)
+        tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+        tokenizer.decoder = decoders.WordPiece()
+        trainer = trainers.WordPieceTrainer(**options, initial_alphabet=letters[:-1])
+    else:
+        model = (
+            models.Unigram() if kind == "unigram" else models.BPE(unk_token="<unk>", fuse_unk=True)
+        )
+        tokenizer = Tokenizer(model)
+        tokenizer.pre_tokenizer, tokenizer.decoder = (
+            pre_tokenizers.Metaspace(),
+            decoders.Metaspace(),
+        )
+        options["initial_alphabet"] = letters
+        trainer = trainers.BpeTrainer(**options)
+        if kind == "unigram":
+            trainer = trainers.UnigramTrainer(**options, unk_token="<unk>")
+    tokenizer.train_from_iterator(training_text(seed), trainer)
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
+    spec = json.loads(tokenizer.to_str())
+    return _with_byte_fallback(spec, kind == "prepend") if kind in ("fallback", "prepend") else spec
+
+
+def _with_byte_fallback(spec, prepend):
+    """Gemma's pipeline or, with `prepend`, Mistral's: no pre-tokenizer at all."""
+    vocab = spec["model"]["vocab"]
+    vocab.update({name: index for index, name in enumerate(FALLBACK, len(vocab))})
+    spec["model"]["byte_fallback"] = True
+    mark = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
+    unmark = {"type": "Replace", "pattern": {"String": "▁"}, "content": " "}
+    lead = [{"type": "Prepend", "prepend": "▁"}] * prepend
+    strip = [{"type": "Strip", "content": " ", "start": 1, "stop": 0}] * prepend
+    steps = [unmark, {"type": "ByteFallback"}, {"type": "Fuse"}, *strip]
+    return spec | {
+        "normalizer": {"type": "Sequence", "normalizers": [*lead, mark]},
+        "pre_tokenizer": None,
+        "decoder": {"type": "Sequence", "decoders": steps},
+    }
+
+
+def save(spec, folder, config=True):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "tokenizer.json").write_text(json.dumps(spec), encoding="utf-8")
+    if config:
+        names = {"bos_token": "<s>", "eos_token": "</s>", "chat_template": TEMPLATE}
+        settings = {"tokenizer_class": "PreTrainedTokenizerFast", **names}
+        (folder / "tokenizer_config.json").write_text(json.dumps(settings), encoding="utf-8")
+    return folder
+
+
+def handmade(tokens, merges=(), added=(), **parts):
+    """A BPE from its very tokens and merges. `parts` are pipeline stages or `model` options."""
+    vocab = {token: index for index, token in enumerate(tokens)}
+    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized", "special"), False)
+    model = {"type": "BPE", "vocab": vocab, "merges": [list(m) for m in merges]}
+    extra = iter(range(len(vocab), len(vocab) + len(added)))
+    return {
+        "version": "1.0",
+        "added_tokens": [
+            {"id": vocab[t] if t in vocab else next(extra), "content": t, **flags} for t in added
+        ],
+        **dict.fromkeys(("normalizer", "pre_tokenizer", "post_processor", "decoder")),
+        **parts,
+        "model": model | parts.get("model", {}),
+    }
+
+
+def spec_of(folder):
+    return json.loads((folder / "tokenizer.json").read_bytes())
+
+
+def engine_of(folder):
+    return Tokenizer.from_file(str(folder / "tokenizer.json"))
+
+
+def ids_of(folder, lines):
+    return [e.ids for e in engine_of(folder).encode_batch_fast(lines, add_special_tokens=False)]

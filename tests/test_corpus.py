@@ -1,0 +1,265 @@
+"""Every form of a corpus gives the counts of the clean file, or a message that says why not."""
+
+import bz2
+import csv
+import gzip
+import io
+import json
+import lzma
+from collections import Counter
+
+import datasets
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import tokengraft
+from support import text
+from tokengraft import InputError
+from tokengraft.corpus import lines as line_reading
+from tokengraft.corpus import shards
+from tokengraft.corpus.word_lists import read_word_list
+
+LINES = [*text.lines(text.CYRILLIC, 120), 'Він сказав: "так; їжак, ґанок"', '"Лапки" спершу']
+PLAIN = "\n".join(LINES) + "\n"
+EXPECTED = Counter(
+    " " * bool(at) + word for line in LINES for at, word in enumerate(line.split(" "))
+)
+JSONL = "".join(json.dumps({"id": n, "text": line}) + "\n" for n, line in enumerate(LINES))
+
+
+def table(separator, title="", header=("id", "text")):
+    buffer = io.StringIO(title)
+    buffer.seek(len(title))
+    csv.writer(buffer, delimiter=separator).writerows([header, *enumerate(LINES), (), ("", "")])
+    return buffer.getvalue()
+
+
+def parquet(**columns):
+    sink = io.BytesIO()
+    pq.write_table(pa.table(columns), sink, row_group_size=50)
+    return sink.getvalue()
+
+
+FORMS = {
+    "plain.txt": PLAIN,
+    "bom.txt": PLAIN.encode("utf-8-sig"),
+    "joined-boms.txt": "".join(f"\ufeff{line}\n" for line in LINES),
+    "crlf.txt": PLAIN.replace("\n", "\r\n"),
+    "cr.txt": PLAIN.replace("\n", "\r"),
+    "utf16.txt": PLAIN.encode("utf-16"),
+    "unmarked-utf16.txt": PLAIN.encode("utf-16-le"),
+    "utf32.txt": PLAIN.encode("utf-32"),
+    "no-last-newline.txt": PLAIN.rstrip(),
+    "blank-lines.txt": PLAIN.replace("\n", "  \n\n\t\n"),
+    "a.txt.gz": gzip.compress(PLAIN.encode()),
+    "two-members.gz": gzip.compress(PLAIN.encode()[:501]) + gzip.compress(PLAIN.encode()[501:]),
+    "packed-unsaid.txt": gzip.compress(PLAIN.encode("utf-16")),
+    "unpacked.txt.gz": PLAIN,
+    "a.txt.xz": lzma.compress(PLAIN.encode()),
+    "a.txt.bz2": bz2.compress(PLAIN.encode()),
+    "a.jsonl.zst": pa.compress(JSONL.encode(), "zstd", asbytes=True),
+    "a.jsonl": JSONL,
+    "unnamed": JSONL,
+    "nulls.jsonl": ('\n{"text": null}\n{"id": 1}\nnull\n' + JSONL)
+    .replace("\n", "\r\n")
+    .encode("utf-8-sig"),
+    "one-document.jsonl": json.dumps({"body": PLAIN, "n": 1}),
+    "a.csv": table(","),
+    "semicolons.csv": table(";", "Звіт за рік\r\n\r\n", ("ID", " Text ")).encode("utf-8-sig"),
+    "excel.csv": table(";", "sep=;\r\n"),
+    "a.tsv": table("\t").encode("utf-16"),
+    "unquoted.tsv": "text\tn\n" + "".join(f"{line}\t1\n" for line in LINES),
+    "a.parquet": parquet(text=[*LINES, None]),
+    "only-strings.parquet": parquet(body=LINES, n=range(len(LINES))),
+}
+
+
+@pytest.fixture
+def counted(tmp_path):
+    def count(name, content, **keys):
+        path = tmp_path / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return counts_of({"files": path, **keys}, tmp_path)
+
+    return count
+
+
+def counts_of(source, folder):
+    output = tokengraft.count(source, folder / "counts.parquet").output
+    return Counter(dict(zip(*pq.read_table(output).to_pydict().values(), strict=True)))
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_each_form_gives_the_clean_counts(counted, name):
+    assert counted(name, FORMS[name]) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    "name", ["plain.txt", "crlf.txt", "bom.txt", "utf16.txt", "a.jsonl", "a.csv"]
+)
+@pytest.mark.parametrize("shard_bytes", [97, 2500])
+def test_shards_and_blocks_lose_nothing(counted, monkeypatch, cold_cache, name, shard_bytes):
+    monkeypatch.setattr(shards, "SHARD_BYTES", shard_bytes)
+    monkeypatch.setattr(line_reading, "BLOCK_BYTES", 70)
+    assert counted(name, FORMS[name]) == EXPECTED
+
+
+@pytest.mark.parametrize("encoding", ["windows-1251", "koi8-u"])
+def test_a_legacy_encoding_is_named_and_never_guessed(counted, encoding):
+    for keys in ({}, {"skip_damaged": True}):
+        with pytest.raises(InputError, match=f"looks like {encoding}.*`encoding: {encoding}`"):
+            counted("old.txt", PLAIN.encode(encoding), **keys)
+    assert counted("old.txt", PLAIN.encode(encoding), encoding=encoding) == EXPECTED
+    assert counted("new.txt", PLAIN, encoding=encoding) == EXPECTED
+
+
+def with_line(content, number, line):
+    lines = content.encode().split(b"\n")
+    return b"\n".join([*lines[: number - 1], line, *lines[number - 1 :]])
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.txt", with_line(PLAIN, 70, b"broken \xff here")),
+        ("a.jsonl", with_line(JSONL, 70, b'{"text": "cut sho')),
+        ("b.jsonl", with_line(JSONL, 70, b'{"text": 12}')),
+        ("c.jsonl", with_line(JSONL, 70, b'{"text": "\\ud800"}')),
+        ("d.jsonl", with_line(JSONL, 70, b"[" * 100_000)),
+        ("a.csv", with_line(table(","), 70, b"1,too,many")),
+        ("b.csv", with_line(table(","), 70, b'1,"stray" quote')),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_damaged_line_is_named_or_skipped_and_counted(
+    counted, tmp_path, monkeypatch, name, content
+):
+    monkeypatch.setattr(shards, "SHARD_BYTES", 3000)
+    with pytest.raises(InputError, match=f"{name}, line 70: .*skip_damaged"):
+        counted(name, content)
+    assert counted(name, content, skip_damaged=True) == EXPECTED
+    again = tokengraft.count(
+        {"files": tmp_path / name, "skip_damaged": True}, tmp_path / "c.parquet"
+    )
+    assert (again.skipped, again.cached) == (1, True)
+
+
+@pytest.mark.parametrize("name", ["a.txt.gz", "a.txt.xz", "a.txt.bz2", "a.jsonl.zst", "a.parquet"])
+def test_a_cut_archive_is_named(counted, name):
+    with pytest.raises(InputError, match=f"{name}, after .*cut short"):
+        counted(name, FORMS[name][:-40])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", table(",", header=("id", "body")), "Set `column` to one of: id, body"),
+        ("a.jsonl", '{"title": "a", "body": "b"}', "Set `column` to one of: title, body"),
+        ("a.json", '[{"text": "a"}]', "not JSON Lines"),
+        ("a.txt", "version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+        ("a.docx", b"PK\x03\x04rest", "zip archive"),
+        ("a.bin", bytes(range(256)) * 20, "not a text file"),
+        ("a.txt", " \n", "holds no text"),
+    ],
+    ids=range(7),
+)
+def test_what_is_no_corpus_is_named(counted, name, content, message):
+    with pytest.raises(InputError, match=message):
+        counted(name, content)
+
+
+def test_a_limit_is_spread_over_the_files(tmp_path):
+    for word in ("один", "інші", "третя"):
+        text.write(tmp_path / "corpus" / "deep" / f"{word}.txt", [word] * 5000)
+    text.write(tmp_path / "corpus" / "README.md", ["ignored"])
+    counts = counts_of({"files": tmp_path / "corpus", "limit": "2.9KB"}, tmp_path)
+    assert counts.keys() == {"один", "інші", "третя"}
+    assert all(99 <= count <= 102 for count in counts.values())
+
+
+def test_inconsistent_spelling_is_reported(tmp_path):
+    source = {"text": "м'яч м’яч мʼяч краи\u0306 бiлий " + "слово " * 50}
+    warnings = " ".join(tokengraft.count(source, tmp_path / "c.parquet").warnings)
+    assert all(kind in warnings for kind in ("decomposed", "look-alikes", "apostrophes"))
+    assert not tokengraft.count({"text": PLAIN}, tmp_path / "c.parquet").warnings
+
+
+def test_a_data_set_in_the_layout_of_malyuk(tmp_path):
+    folder = tmp_path / "malyuk"
+    rows = JSONL.splitlines()
+    for number in range(3):
+        text.write(folder / f"combined_ds_pt{number:02}.jsonlines", rows[number::3])
+    (folder / "malyuk.py").write_text("raise SystemExit('a loader script must never run')")
+    assert counts_of({"dataset": folder}, tmp_path) == EXPECTED
+
+
+def test_a_data_set_with_configs_and_splits(tmp_path):
+    folder = tmp_path / "fineweb"
+    for config, split, lines in (
+        ("ukr", "train", ["інше"]),
+        ("ukr", "test", LINES),
+        ("crh", "train", ["x"]),
+    ):
+        (folder / config).mkdir(parents=True, exist_ok=True)
+        (folder / config / f"{split}.parquet").write_bytes(parquet(url=lines[::-1], body=lines))
+    configs = [{"config_name": name, "data_dir": name} for name in ("ukr", "crh")]
+    (folder / "README.md").write_text(f"---\nconfigs: {json.dumps(configs)}\n---\n")
+    source = {"dataset": folder, "config": "ukr", "split": "test", "column": "body"}
+    assert counts_of(source, tmp_path) == EXPECTED
+    with pytest.raises(InputError, match="no split 'tset'. Did you mean 'test'"):
+        counts_of({**source, "split": "tset"}, tmp_path)
+    with pytest.raises(InputError, match="`config`"):
+        counts_of({"dataset": folder}, tmp_path)
+
+
+def test_a_data_set_saved_to_disk(tmp_path):
+    datasets.Dataset.from_dict({"text": LINES}).save_to_disk(tmp_path / "saved", num_shards=2)
+    assert counts_of({"dataset": tmp_path / "saved"}, tmp_path) == EXPECTED
+
+
+COUNTED = {"їжак": 1200, "м'яч": 30, "Нью Йорк": 4}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "їжак\t1200\nм'яч\t30\nНью Йорк\t4",
+        '\ufeffword,count\r\nїжак,1200\r\n\r\nм\'яч,30\r\n"Нью Йорк",4\r\n,\r\n',
+        "Частоти, 2024\n\nслово;частота\nїжак;1 200\nм'яч;30\nНью Йорк;4,0\n",
+        "rank,word,freq\n1,їжак,1200\n2,м'яч,30\n3,Нью Йорк,4\n",
+        "   1200 їжак\n     30 м'яч\n      4 Нью Йорк\n",
+        "# a comment\nїжак 1000\nм'яч 30\nНью Йорк 4\nїжак 200\n",
+    ],
+)
+def test_lists_with_counts(tmp_path, content):
+    (tmp_path / "list.csv").write_bytes(content.encode())
+    assert read_word_list(tmp_path / "list.csv", None) == COUNTED
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "їжак\nм'яч\nНью Йорк",
+        "\ufeffWord\r\n\r\nїжак \r\nм'яч\r\nНью Йорк\r\n",
+        "їжак; м'яч; Нью Йорк",
+        "term\tnote\nїжак\tа\nм'яч\tб\nНью Йорк\tв",
+    ],
+)
+def test_lists_without_counts(tmp_path, content):
+    (tmp_path / "list.txt").write_bytes(content.encode())
+    assert read_word_list(tmp_path / "list.txt", None) == dict.fromkeys(COUNTED, 1)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("а\t1.200\nб\t30\n", "line 1: '1.200' may be a fraction"),
+        ("а\t1\nб\t2\nв\tбагато\n", "line 3"),
+        ("\n", "no words"),
+    ],
+)
+def test_an_ambiguous_list_is_named(tmp_path, content, message):
+    (tmp_path / "list.txt").write_bytes(content.encode())
+    with pytest.raises(InputError, match=message):
+        read_word_list(tmp_path / "list.txt", None)
