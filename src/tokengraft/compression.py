@@ -78,17 +78,13 @@ def budget_curve(
     if vocabulary.kind == "BPE":
         # Appended merges only glue, so without one each of its uses is one token more.
         ids = np.fromiter(chain.from_iterable(encodings), dtype=np.int64)
-        uses = np.bincount(ids, minlength=len(vocabulary)).tolist()
-        saved = []
-        for token, (left, right) in zip(
-            grafted[::-1], graph.parts[grafted[::-1]].tolist(), strict=True
-        ):
-            if left >= 0:
-                uses[left] += uses[token]
-                uses[right] += uses[token]
-            in_bytes = len(vocabulary.texts[token] or b"") if vocabulary.byte_fallback else 1
-            saved.append(uses[token] * (1 if left >= 0 else in_bytes - 1))
-        extra = np.append(np.cumsum(saved)[::-1], 0)[budgets]
+        uses = graph.firings(np.bincount(ids, minlength=len(vocabulary)))[grafted]
+        # Without its token, a character would fall back to bytes.
+        in_bytes = [
+            len(vocabulary.texts[t] or b"") - 1 if vocabulary.byte_fallback else 0 for t in grafted
+        ]
+        saved = uses * np.where(graph.ranks[grafted] >= 0, 1, in_bytes)
+        extra = np.append(np.cumsum(saved[::-1])[::-1], 0)[budgets]
     else:
         lattice, texts = Lattice.of(vocabulary), pre_tokens_of(vocabulary, lines)
         counts = []

@@ -10,6 +10,7 @@ from tokengraft.alphabet import Alphabet
 from tokengraft.errors import InputError, first_line
 
 _BATCH_TEXTS = 10_000
+_GROUP = 128
 _BATCH_CHARACTERS = 500_000  # an encoding takes some hundred bytes per token
 
 
@@ -75,10 +76,30 @@ class Engine:
         if looks_up:
             model.ignore_merges = False
         try:
-            return [token for token, index in tokens.items() if self.pieces(token) != [index]]
+            spellings = list(tokens)
+            groups = [spellings[i : i + _GROUP] for i in range(0, len(spellings), _GROUP)]
+            suspects = (t for group in _wrong_groups(model, groups, tokens) for t in group)
+            return [token for token in suspects if self.pieces(token) != [tokens[token]]]
         finally:
             if looks_up:
                 model.ignore_merges = True
+
+
+def _wrong_groups(
+    model: Any, groups: list[list[str]], ids: Mapping[str, int]
+) -> Iterator[list[str]]:
+    """Put spellings to the bare model as the words of sentences, which it does on every core."""
+    bare = Tokenizer(model)
+    for start in range(0, len(groups), _GROUP):
+        batch = groups[start : start + _GROUP]
+        try:
+            encodings = bare.encode_batch_fast(batch, is_pretokenized=True)
+        except Exception:
+            yield from batch
+        else:
+            yield from (
+                g for g, e in zip(batch, encodings, strict=True) if e.ids != [ids[t] for t in g]
+            )
 
 
 def _batches(texts: Sequence[str]) -> Iterator[list[str]]:

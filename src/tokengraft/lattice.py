@@ -1,14 +1,18 @@
 """Segmentation without merges: the best-scoring path (Unigram) or longest match (WordPiece)."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
 from tokengraft.compiled import EMPTY, compiled, new_table, slot_of
+from tokengraft.cores import available_cores
 from tokengraft.ragged import Ragged
 from tokengraft.vocabulary import Vocabulary
 
 UNKNOWN = -1
+_BATCH_ROWS = 20_000
 ABSENT = -np.inf  # the score of a piece that may not be used
 _UNKNOWN_PENALTY = 10.0  # below the lowest score, as in SentencePiece and `tokenizers`
 
@@ -21,6 +25,7 @@ class Lattice:
         spelled = Ragged.of_bytes([piece or b"" for piece in pieces])
         self._children = new_table(len(spelled.values) // 2 + 1)
         self._piece_at = np.full(len(spelled.values) + 1, UNKNOWN, dtype=np.int32)
+        self._cuts_characters = any(0x80 <= piece[0] < 0xC0 for piece in pieces if piece)
         _build_trie(spelled.values, spelled.offsets, self._children, self._piece_at)
 
     @classmethod
@@ -34,16 +39,20 @@ class Lattice:
     def split(self, texts: Ragged, scores: np.ndarray, whole: bool = True) -> Ragged:
         """The pieces of each text. With `whole` off, no piece may cover a text by itself."""
         lowest = scores[scores > ABSENT].min(initial=0.0)
+        rules = (scores, lowest - _UNKNOWN_PENALTY, self.longest_match, whole)
+        if len(texts) <= _BATCH_ROWS:
+            return self._split(rules, texts)
+        batches = [texts.part(at, at + _BATCH_ROWS) for at in range(0, len(texts), _BATCH_ROWS)]
+        with ThreadPoolExecutor(available_cores()) as pool:
+            return Ragged.concatenate(list(pool.map(partial(self._split, rules), batches)))
+
+    def _split(self, rules: tuple[np.ndarray, float, bool, bool], texts: Ragged) -> Ragged:
         longest = int(texts.lengths.max(initial=0)) + 1
         values = np.empty(len(texts.values), dtype=np.int32)
         offsets = np.zeros_like(texts.offsets)
-        _split_rows(
-            (texts.values.copy(), texts.offsets),
-            (self._children, self._piece_at),
-            (scores, lowest - _UNKNOWN_PENALTY, self.longest_match, whole),
-            (np.empty(longest), np.empty((longest, 2), dtype=np.int32)),
-            (values, offsets),
-        )
+        scratch = (np.empty(longest), np.empty((longest, 2), dtype=np.int32))
+        trie = (self._children, self._piece_at, self._cuts_characters)
+        _split_rows((texts.values.copy(), texts.offsets), trie, rules, scratch, (values, offsets))
         return Ragged(values[: offsets[-1]].copy(), offsets)
 
     def occurring(self, texts: Ragged, count: int) -> np.ndarray:
@@ -101,14 +110,14 @@ def _mark_pieces(
 @compiled
 def _split_rows(
     texts: tuple[np.ndarray, np.ndarray],
-    trie: tuple[np.ndarray, np.ndarray],
+    trie: tuple[np.ndarray, np.ndarray, bool],
     rules: tuple[np.ndarray, float, bool, bool],
     scratch: tuple[np.ndarray, np.ndarray],
     result: tuple[np.ndarray, np.ndarray],
 ) -> None:
     """Work back from each text's end, so that `step[i]` is the best (piece, end) from byte i."""
     values, offsets = texts
-    children, piece_at = trie
+    children, piece_at, cuts_characters = trie
     scores, unknown_score, longest_match, whole = rules
     best, step = scratch
     pieces, piece_offsets = result
@@ -118,6 +127,8 @@ def _split_rows(
         size = offsets[row + 1] - base
         best[size] = 0.0
         for start in range(size - 1, -1, -1):
+            if values[base + start] & 0xC0 == 0x80 and not cuts_characters:
+                continue
             character_end = start + 1
             while character_end < size and values[base + character_end] & 0xC0 == 0x80:
                 character_end += 1
@@ -131,6 +142,8 @@ def _split_rows(
                     break
                 piece = piece_at[node]
                 if piece == UNKNOWN or scores[piece] == ABSENT:
+                    continue
+                if end < size and values[base + end] & 0xC0 == 0x80 and not cuts_characters:
                     continue
                 total = scores[piece] + best[end]
                 if (whole or end - start < size) and (longest_match or total >= best[start]):

@@ -46,6 +46,14 @@ class MergeGraph:
         """How many times each token is a direct part of another."""
         return np.bincount(self.parts[self.parts >= 0], minlength=len(self.parts))
 
+    def firings(self, final: np.ndarray) -> np.ndarray:
+        """How often each token is built, given how often each stands in the finished encoding."""
+        total, wave = final.astype(float), final.astype(float)
+        while len(merged := np.flatnonzero((wave > 0) & (self.ranks >= 0))):
+            wave = np.bincount(self.parts[merged].ravel(), np.repeat(wave[merged], 2), len(total))
+            total += wave
+        return total
+
     def with_parts(self, tokens: np.ndarray) -> np.ndarray:
         """A mask of tokens, widened to all that they stand on."""
         closed, frontier = tokens.copy(), np.flatnonzero(tokens)

@@ -95,7 +95,7 @@ class PreTokenizer:
                 return _REWRITTEN
         probe = "x{0}{0}X{0} {0}1{0}.{0}".format(character)  # noqa: UP032
         cuts = tuple(len(piece.decode(errors="replace")) for piece in split(probe))
-        own = character if character.isascii() and not character.isalpha() else None
+        own = character if character.isascii() and not character.isalnum() else None
         key = (category, ucd.script(character), cuts, own)
         if key not in self._classes:
             self._classes[key] = len(self._classes) + 2

@@ -61,6 +61,10 @@ class Ragged:
         data = self.values.tobytes()
         return [data[start:end] for start, end in pairwise(self.offsets.tolist())]
 
+    def part(self, start: int, end: int) -> "Ragged":
+        offsets = self.offsets[start : end + 1]
+        return Ragged(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
+
     def take(self, rows: np.ndarray) -> "Ragged":
         starts = self.offsets[rows]
         lengths = self.offsets[rows + 1] - starts

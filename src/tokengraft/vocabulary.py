@@ -5,7 +5,7 @@ import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -61,7 +61,9 @@ class Vocabulary:
 
     @cached_property
     def ids(self) -> dict[str, int]:
-        return {token: index for index, token in enumerate(self.tokens) if token is not None}
+        ids = dict(zip(self.tokens, range(len(self.tokens)), strict=True))
+        ids.pop(None, None)
+        return cast(dict[str, int], ids)
 
     @cached_property
     def scripts(self) -> list[frozenset[str]]:
@@ -114,7 +116,9 @@ class Vocabulary:
     @cached_property
     def all_ids(self) -> dict[str, int]:
         """Every spelling with its id, added tokens included."""
-        return {**{added["content"]: added["id"] for added in self.added_tokens}, **self.ids}
+        return self.ids | {
+            a["content"]: a["id"] for a in self.added_tokens if a["content"] not in self.ids
+        }
 
     @cached_property
     def spellings(self) -> list[str | None]:

@@ -1,5 +1,6 @@
 """The command line: parse, call the public function, print."""
 
+import gc
 import os
 import signal
 import sys
@@ -15,6 +16,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     # Arrow's own allocator keeps freed memory from the learner and the engine.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    gc.set_threshold(1_000_000)  # vocabularies are millions of small objects, none in a cycle
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")

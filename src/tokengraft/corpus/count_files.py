@@ -63,10 +63,11 @@ def add_up(parts: Sequence[Path], output: Path, memory: int, workers: int) -> No
             "temp_directory": spill,
             "autoinstall_known_extensions": False,
         }
+        files = ", ".join(_quoted(_literal(part)) for part in parts)
         query = f"""
             COPY (
                 SELECT chunk, sum(count)::BIGINT AS count
-                FROM read_parquet($parts, hive_partitioning = false)
+                FROM read_parquet([{files}], hive_partitioning = false)
                 GROUP BY chunk ORDER BY count DESC, md5_number(chunk)
             ) TO {_quoted(output)} (FORMAT parquet, KV_METADATA {{
                 tokengraft: {_quoted(_metadata(skipped))}
@@ -75,7 +76,7 @@ def add_up(parts: Sequence[Path], output: Path, memory: int, workers: int) -> No
         try:
             with duckdb.connect(config=settings) as connection:
                 connection.execute("SET enable_progress_bar = false")
-                connection.execute(query, {"parts": [_literal(part) for part in parts]})
+                connection.execute(query)
         except duckdb.InterruptException:
             raise KeyboardInterrupt from None
         except duckdb.Error as error:

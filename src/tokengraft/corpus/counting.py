@@ -20,6 +20,7 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_cache_path
 
+from tokengraft.cores import available_cores
 from tokengraft.corpus.chunking import count_chunks
 from tokengraft.corpus.count_files import COUNTS_VERSION, add_up, read_metadata, write_part
 from tokengraft.corpus.lines import BLOCK_BYTES
@@ -38,11 +39,6 @@ _LONGEST_STRETCH = 64 << 20
 
 def default_cache() -> Path:
     return Path(os.environ.get("TOKENGRAFT_CACHE") or user_cache_path("tokengraft"))
-
-
-def available_cores() -> int:
-    affinity = getattr(os, "sched_getaffinity", None)
-    return len(affinity(0)) if affinity else os.cpu_count() or 1
 
 
 @dataclass(frozen=True)

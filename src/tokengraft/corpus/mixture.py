@@ -95,7 +95,7 @@ class CorpusReader:
     def _read(self, source: Source, room: int, every_form: bool) -> tuple[WordCounts, int, int]:
         """A source's chunks, its size in words, and its total weight before any were left out."""
         if source.wordfreq:
-            counts, size = wordfreq_counts(source.wordfreq, every_form)
+            counts, size = wordfreq_counts(source.wordfreq, every_form, source.min_frequency)
         elif source.frequencies:
             entries = self.word_list(source.frequencies, source.encoding, source.column)
             counts, size = listed_counts(entries, every_form)

@@ -12,6 +12,8 @@ from tokengraft.errors import InputError, suggestion
 from tokengraft.word_counts import WordCounts, sum_by_row
 
 NOMINAL_WORDS = 10_000_000  # the size of a list that gives only relative frequencies
+# Below this a list is full of typos and foreign words, among them those of the donor's relatives.
+GUARDED_FREQUENCY = 1e-7
 _RESOLUTION = 10_000  # keeps rare words' rare forms above zero in whole numbers
 # The shares of a word's uses: after a space, capitalised, and each of those with no space before.
 _SHARES = (0.83, 0.12, 0.02, 0.03)
@@ -20,7 +22,9 @@ LIST_CODES = {"no": "nb", "sr": "sh", "hr": "sh", "bs": "sh", "tl": "fil"}
 _DOTTED_I = ("tr", "az")
 
 
-def wordfreq_counts(language: str, every_form: bool) -> tuple[WordCounts, int]:
+def wordfreq_counts(
+    language: str, every_form: bool, min_frequency: float | None = None
+) -> tuple[WordCounts, int]:
     """The chunks of a wordfreq list, and the number of words that it counts as."""
     import wordfreq
 
@@ -32,7 +36,10 @@ def wordfreq_counts(language: str, every_form: bool) -> tuple[WordCounts, int]:
             f"wordfreq has no list for '{language}'.{suggestion(language, available)} It has "
             f"{', '.join(sorted(available))}. For other languages, name a corpus under `files`."
         )
-    bins = wordfreq.read_cBpack(available[code])
+    if min_frequency is None:
+        min_frequency = GUARDED_FREQUENCY if every_form else 0.0
+    bins = wordfreq.read_cBpack(available[code])  # the n-th holds words of frequency 10^(-n/100)
+    bins = [words for n, words in enumerate(bins) if 10 ** (-n / 100) >= min_frequency * 0.999]
     words = pa.array([word for words in bins for word in words], pa.large_string())
     frequencies = np.repeat(10 ** (-np.arange(len(bins)) / 100), [len(words) for words in bins])
     # The lists are case-folded, which also turns Greek's final sigma into a medial one.

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tokengraft.donor.characters import graft_characters
-from tokengraft.donor.learner import Weighted, distinct_rows, learn_merges, segmented_words
-from tokengraft.donor.own_tokenizer import own_tokens
+from tokengraft.donor.learner import Learned, Weighted, distinct_rows, learn_merges, segmented_words
+from tokengraft.donor.own_tokenizer import by_use_in_host, own_tokens
 from tokengraft.donor.phrases import Sample, segmented_lines
 from tokengraft.donor.pieces import select_pieces
 from tokengraft.engine import FrontEnd
@@ -69,8 +69,11 @@ class LearnedDonor:
         if vocabulary.kind != "BPE":
             return self._pieces(vocabulary, slots, guard, advance)
         if self.method == "bpe":
-            own = self._own_tokens(vocabulary, slots + slots // 4, advance)
-            return self._candidates(own, self.counts.total)
+            own = self._candidates(
+                self._own_tokens(vocabulary, 3 * slots, advance), self.counts.total
+            )
+            words = distinct_rows(self.pre_tokens)
+            return by_use_in_host(vocabulary, own, words, slots, self.rule.owns, guard)
 
         def admits(left: int, right: int, text: bytes) -> bool:
             return self.rule.is_word(text) and not guard.has_pair(left, right)
@@ -79,9 +82,7 @@ class LearnedDonor:
         learned = learn_merges(vocabulary, words, slots, admits, advance)
         return self._candidates(learned, self.counts.total)
 
-    def _own_tokens(
-        self, vocabulary: Vocabulary, count: int, advance: Advance
-    ) -> list[tuple[bytes, int]]:
+    def _own_tokens(self, vocabulary: Vocabulary, count: int, advance: Advance) -> list[Learned]:
         """Enough of the language's own tokens that `count` of them are new to the vocabulary."""
         known = sum(bool(scripts & self.rule.scripts) for scripts in vocabulary.scripts)
         fits, owns = self.rule.fits_word, self.rule.owns
@@ -91,11 +92,11 @@ class LearnedDonor:
         self, vocabulary: Vocabulary, slots: int, guard: Guard, advance: Advance
     ) -> list[Candidate]:
         own = self._own_tokens(vocabulary, _SEEDS_PER_SLOT * slots, lambda _: None)
-        guarded = guard.holding([text for text, _ in own])
+        guarded = guard.holding([token.text for token in own])
         seeds = [
-            (text, count)
-            for (text, count), in_guard in zip(own, guarded, strict=True)
-            if not in_guard and vocabulary.alphabet.spelling(text) not in vocabulary.all_ids
+            token
+            for token, in_guard in zip(own, guarded, strict=True)
+            if not in_guard and vocabulary.alphabet.spelling(token.text) not in vocabulary.all_ids
         ]
         chosen = select_pieces(vocabulary, seeds, distinct_rows(self.pre_tokens), slots, advance)
         total = self.counts.total
@@ -121,5 +122,5 @@ class LearnedDonor:
         return [c if self.rule.fits_word(c.text) else c._replace(role=Role.PHRASE) for c in learned]
 
     @staticmethod
-    def _candidates(learned: Iterable[tuple[bytes, int]], total: int) -> list[Candidate]:
-        return [Candidate(text, count / total) for text, count in learned]
+    def _candidates(learned: Iterable[Learned], total: int) -> list[Candidate]:
+        return [Candidate(token.text, token.uses / total) for token in learned]

@@ -1,11 +1,14 @@
 """Learning merges over text as a vocabulary already segments it."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from tokengraft.bpe import BpeEncoder
+from tokengraft.cores import available_cores
 from tokengraft.donor.pair_counts import PairCounts
 from tokengraft.progress import Advance, ignore_progress
 from tokengraft.ragged import Ragged, offsets_of
@@ -15,6 +18,12 @@ from tokengraft.word_counts import arrow_rows, ragged_rows, sum_by_row
 Weighted = tuple[Ragged, np.ndarray]
 Admits = Callable[[int, int, bytes], bool]  # a pair's ids, and the text that it would make
 _STEP = 500
+_BATCH_ROWS = 50_000
+
+
+class Learned(NamedTuple):
+    text: bytes
+    uses: int  # when it was merged; later merges take some of them
 
 
 class MergeableRuns:
@@ -54,11 +63,22 @@ def distinct_rows(batches: Sequence[Weighted]) -> Weighted:
     return Ragged(distinct.values.view(kind), distinct.offsets // kind.itemsize), weights
 
 
+def distinct_batches(batches: Sequence[Weighted]) -> list[Weighted]:
+    """The distinct rows in batches again, which bounds the memory of the work on each."""
+    rows, weights = distinct_rows(batches)
+    edges = range(0, len(rows), _BATCH_ROWS)
+    return [(rows.part(at, at + _BATCH_ROWS), weights[at : at + _BATCH_ROWS]) for at in edges]
+
+
 def segmented_words(
-    vocabulary: Vocabulary, pre_tokens: Iterable[Weighted], fits: Callable[[bytes], bool]
+    vocabulary: Vocabulary, pre_tokens: Sequence[Weighted], fits: Callable[[bytes], bool]
 ) -> Weighted:
     encoder, runs = BpeEncoder(vocabulary), MergeableRuns(vocabulary, fits)
-    batches = [runs(encoder.encode(texts), weights) for texts, weights in pre_tokens]
+    with ThreadPoolExecutor(available_cores()) as pool:
+        encoded = pool.map(encoder.encode, [texts for texts, _ in pre_tokens])
+        batches = [
+            runs(pieces, weights) for pieces, (_, weights) in zip(encoded, pre_tokens, strict=True)
+        ]
     return distinct_rows(batches or [(Ragged.of_ids([]), np.zeros(0, dtype=np.int64))])
 
 
@@ -68,8 +88,8 @@ def learn_merges(
     slots: int,
     admits: Admits,
     advance: Advance = ignore_progress,
-) -> Iterator[tuple[bytes, int]]:
-    """The text and count of each next merge, until the new spellings fill `slots`."""
+) -> Iterator[Learned]:
+    """Each next merge, until the new spellings fill `slots`."""
     if slots <= 0:
         return
     texts = list(vocabulary.texts)
@@ -83,7 +103,7 @@ def learn_merges(
             continue
         pairs.merge(len(texts))
         texts.append(text)
-        yield text, count
+        yield Learned(text, count)
         filled += existing is None  # a token that the host holds but never built is free
         if filled == slots:
             return

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tokengraft.donor.learner import Weighted
+from tokengraft.donor.learner import Learned, Weighted
 from tokengraft.lattice import ABSENT, Lattice
 from tokengraft.progress import Advance
 from tokengraft.ragged import Ragged
@@ -22,7 +22,7 @@ _SPARES = 1.03  # for pieces that the re-chainer finds no safe score for
 
 def select_pieces(
     vocabulary: Vocabulary,
-    seeds: Sequence[tuple[bytes, int]],
+    seeds: Sequence[Learned],
     words: Weighted,
     slots: int,
     advance: Advance,
@@ -31,7 +31,7 @@ def select_pieces(
     if not seeds:
         return []
     size, (texts, weights) = len(vocabulary), words
-    seed_texts = [text for text, _ in seeds]
+    seed_texts = [seed.text for seed in seeds]
     lattice, own = Lattice.of(vocabulary, seed_texts), Ragged.of_bytes(seed_texts)
     scores = np.concatenate([vocabulary.scores, np.full(len(seeds), ABSENT)])
 
@@ -48,7 +48,7 @@ def select_pieces(
     offset = np.average(gaps, weights=before[used]) if used.any() else 0.0
     floor = score_range(vocabulary)[0]
 
-    counts = np.array([count for _, count in seeds], dtype=float)
+    counts = np.array([seed.uses for seed in seeds], dtype=float)
     active = np.arange(len(seeds))
     wanted = int(slots * _SPARES) + 1
     while True:

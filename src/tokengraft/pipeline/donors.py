@@ -7,6 +7,7 @@ from tokengraft.corpus.hygiene import spelling_warnings
 from tokengraft.corpus.mixture import CorpusReader, mixture_shares
 from tokengraft.corpus.reading import sample_lines
 from tokengraft.donor import Claim, LearnedDonor, ReadyMadeDonor
+from tokengraft.donor.learner import distinct_batches
 from tokengraft.donor.phrases import Sample
 from tokengraft.errors import InputError
 from tokengraft.formats.loading import load_tokenizer
@@ -43,7 +44,7 @@ def _learned(
     counts = reader.mixture(donor.corpus)
     samples = _samples(donor, reader) if donor.phrases else []
     with reader.progress.stage("pre-tokenize", len(counts)):
-        pre_tokens = list(PreTokenizer(prepared.front_end).split(counts))
+        pre_tokens = distinct_batches(list(PreTokenizer(prepared.front_end).split(counts)))
         if any(source.kind != "wordfreq" for source in donor.corpus):
             reader.inputs.warnings += [f"{donor.label}: {w}" for w in spelling_warnings(counts)]
         learned = LearnedDonor(
@@ -139,6 +140,6 @@ def shortfall_warnings(recipe: Recipe, reports: list[DonorReport], wanted: int) 
     if filled < wanted:
         warnings.append(
             f"The donors fill {filled:,} of {wanted:,} slots, so only {filled:,} tokens were "
-            "pruned. A larger corpus would fill more."
+            "pruned."
         )
     return warnings

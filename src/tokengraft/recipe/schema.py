@@ -105,6 +105,7 @@ class Source(Section):
     files: Texts = ()
     dataset: Text | None = None
     wordfreq: Text | None = None
+    min_frequency: Share | None = None
     frequencies: Texts = ()
     counts: Texts = ()
     text: Text | None = None
@@ -136,6 +137,7 @@ class Source(Section):
     def _keys_fit_the_kind(self) -> Self:
         self._exactly_one(SOURCE_KINDS)
         kinds_by_key = {
+            "min_frequency": ("wordfreq",),
             **dict.fromkeys(("config", "split", "revision", "token"), ("dataset",)),
             **dict.fromkeys(("limit", "format", "skip_damaged"), ("files", "dataset")),
             **dict.fromkeys(("column", "encoding"), ("files", "dataset", "frequencies")),

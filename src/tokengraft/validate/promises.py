@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import eq
 from typing import TypeVar
 
 import numpy as np
@@ -55,17 +56,22 @@ class Proof:
             self.failures.append(f"{promise}: {problem} ({len(examples):,}, such as {shown})")
 
     def check_tokenizer(self) -> None:
-        old, new = self.before.tokenizer.get_vocab(), self.after.tokenizer.get_vocab()
-        if sorted(old.values()) != sorted(new.values()):
-            self.failures.append(f"same size: {len(new):,} ids are not the host's {len(old):,}")
-        if new != self.surgery.adapted.all_ids:
+        host, adapted = self.surgery.host.vocabulary, self.surgery.adapted
+        if self.after.tokenizer.get_vocab() != adapted.all_ids:
             self.failures.append("stable ids: the engine reads other ids than were written")
-        self._fail("stable ids", "tokens moved", [t for t, i in new.items() if old.get(t, i) != i])
-        del old
-        host = self.surgery.host.vocabulary
-        lost = [host.spellings[i] for i in host.reserved if new.get(host.spellings[i] or "") != i]
-        self._fail("stable ids", "special or byte tokens are gone", lost)
-        del new
+        holes = ([token is None for token in each.spellings] for each in (host, adapted))
+        if not eq(*holes) or self.before.tokenizer.get_vocab_size() != len(adapted.all_ids):
+            self.failures.append("same size: the ids are not the host's")
+            return
+        changed = [
+            i for i, same in enumerate(map(eq, host.spellings, adapted.spellings)) if not same
+        ]
+        spellings = [adapted.spellings[index] or "" for index in changed]
+        moved = [
+            token for token in spellings if self.before.tokenizer.token_to_id(token) is not None
+        ]
+        self._fail("stable ids", "tokens moved", moved)
+        self._fail("stable ids", "special or byte ids changed", sorted(host.reserved & {*changed}))
         self._fail("stable ids", "parts of the pipeline changed", list(self._changed_stages()))
         if not self.failures:
             self._check_merge_order()
@@ -92,7 +98,7 @@ class Proof:
         ranks = np.delete(surgery.host.ranks, list(surgery.pruned))
         if not np.array_equal(host_merges[is_kept], kept) or not is_kept[ranks[ranks >= 0]].all():
             self.failures.append("no drift: the surviving merges are not the host's, in its order")
-        if len(np.unique(_pair_keys(adapted.merges))) < len(adapted.merges):
+        if not np.diff(np.sort(_pair_keys(adapted.merges))).all():
             self.failures.append("no drift: a merge is listed twice")
         made = {*surgery.grafted, *adapted.merges[len(kept) :, 2].tolist()}
         texts = {token: adapted.texts[token] or b"" for token in made}
@@ -105,7 +111,9 @@ class Proof:
 
     def _check_survivors(self) -> None:
         host, adapted = self.surgery.host.vocabulary, self.surgery.adapted
-        ordinary = {t: i for t, i in adapted.ids.items() if i not in adapted.reserved}
+        ordinary = dict(adapted.ids)
+        for index in adapted.reserved:
+            ordinary.pop(adapted.tokens[index] or "", None)
         self.tokens_checked = len(ordinary)
         unbuilt = self.after.not_built(ordinary)
         excused = self.before.not_built({t: host.ids[t] for t in unbuilt if t in host.ids})
