@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 pytest.register_assert_rewrite("support")
 
 from support import hosts, text  # noqa: E402
+
 from tokengraft.cli import main  # noqa: E402
 
 settings.register_profile(

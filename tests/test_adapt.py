@@ -6,11 +6,11 @@ import pytest
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import hosts, text
+from support.promises import assert_promises
 from transformers import AutoTokenizer
 
 import tokengraft
-from support import hosts, text
-from support.promises import assert_promises
 from tokengraft import CheckError, InputError
 from tokengraft.formats import shipped
 from tokengraft.pipeline import adapting

@@ -5,11 +5,11 @@ from itertools import product
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import hosts, text
+from support.hosts import handmade
 from tokenizers import Regex, Tokenizer, pre_tokenizers
 
 import tokengraft
-from support import hosts, text
-from support.hosts import handmade
 from tokengraft import InputError
 from tokengraft.alphabet import BYTE_CHARACTERS
 from tokengraft.split_patterns import BY_NAME, DEEPSEEK3

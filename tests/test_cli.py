@@ -6,9 +6,9 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from support import hosts, outside, text
 
 import tokengraft
-from support import hosts, outside, text
 from tokengraft.recipe import load_recipe
 
 HEAVY = {"torch", "transformers", "datasets", "dask", "networkx"}

@@ -12,9 +12,9 @@ import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from support import text
 
 import tokengraft
-from support import text
 from tokengraft import InputError
 from tokengraft.corpus import lines as line_reading
 from tokengraft.corpus import shards

@@ -13,9 +13,9 @@ from contextlib import nullcontext
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from support import text
 
 import tokengraft
-from support import text
 from tokengraft import InputError
 from tokengraft.corpus import counting, lines, mixture
 from tokengraft.corpus.count_files import read_head

@@ -2,11 +2,11 @@ import json
 import re
 
 import pytest
+from support import hosts, text
+from support.promises import assert_promises, unbuilt
 from transformers import AutoTokenizer
 
 import tokengraft
-from support import hosts, text
-from support.promises import assert_promises, unbuilt
 from tokengraft import InputError
 from tokengraft.corpus.word_forms import wordfreq_counts
 

@@ -6,9 +6,9 @@ import struct
 
 import pytest
 import sentencepiece
+from support import hosts, outside, text
 
 import tokengraft
-from support import hosts, outside, text
 from tokengraft import CheckError, InputError
 from tokengraft.formats.loading import load_tokenizer
 from tokengraft.pipeline import exporting

@@ -1,11 +1,11 @@
 """explain, compare and repair."""
 
 import pytest
-
-import tokengraft
 from support import hosts, text
 from support.hosts import handmade
 from support.promises import unbuilt
+
+import tokengraft
 from tokengraft import InputError
 from tokengraft.alphabet import BYTE_CHARACTERS
 

@@ -5,9 +5,9 @@ from itertools import islice, pairwise
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import text
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
-from support import text
 from tokengraft.donor.pair_counts import PairCounts
 from tokengraft.ragged import Ragged
 

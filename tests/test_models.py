@@ -10,9 +10,9 @@ from contextlib import nullcontext
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
+from support import hosts, outside, text
 
 import tokengraft
-from support import hosts, outside, text
 from tokengraft import InputError
 from tokengraft.progress import Progress
 

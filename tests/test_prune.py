@@ -2,10 +2,10 @@ import json
 import math
 
 import pytest
-
-import tokengraft
 from support import hosts, text
 from support.promises import assert_promises
+
+import tokengraft
 from tokengraft import InputError
 from tokengraft.formats.loading import load_tokenizer
 

@@ -137,6 +137,12 @@ def test_a_bad_override_is_named(saved, override, message):
         load_recipe(saved(GOOD), [override])
 
 
+def test_an_override_points_a_data_set_at_local_files(saved):
+    hub = GOOD.replace("files: дані/*.txt", "{dataset: a/b, config: c, limit: 1MB}")
+    source = load_recipe(saved(hub), ["donors.0.corpus.0.files=дані"]).donors[0].corpus[0]
+    assert (source.kind, source.limit) == ("files", 1_000_000)
+
+
 def test_a_hub_token_is_never_written_out(saved):
     recipe = load_recipe(saved(GOOD), ["donors.0.corpus={dataset: a/b, token: hf_secret}"])
     assert recipe.donors[0].corpus[0].token == "hf_secret"

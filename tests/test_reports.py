@@ -6,9 +6,9 @@ import re
 import subprocess
 
 import pytest
+from support import hosts, outside, text
 
 import tokengraft
-from support import hosts, outside, text
 
 HOSTILE = [
     "<script>window.ran=1</script>",

@@ -6,8 +6,8 @@ import networkx as nx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
 from support import hosts, text
+
 from tokengraft.corpus.chunking import MAX_CHUNK_BYTES, count_chunks, cut_chunks
 from tokengraft.engine import FrontEnd
 from tokengraft.formats.loading import load_tokenizer

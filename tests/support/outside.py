@@ -93,3 +93,8 @@ def judged(host_folder, adapted, files):
     ):
         assert verdict[key] == 0, key
     return {Path(name).stem: figures for name, figures in verdict["texts"].items()}
+
+
+def per_host(*names):
+    """Parameters that keep one host's tests on one worker, which then adapts it only once."""
+    return [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in names]

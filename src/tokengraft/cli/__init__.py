@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from tokengraft.cli.arguments import build_parser
 from tokengraft.errors import TokengraftError
@@ -17,6 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Arrow's own allocator keeps freed memory from the learner and the engine.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     gc.set_threshold(1_000_000)  # vocabularies are millions of small objects, none in a cycle
+    sys.setswitchinterval(0.0005)  # counting threads need the GIL often, and only for a moment
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")
@@ -40,6 +42,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(f"{error.filename or 'A file'}: {error.strerror or error}.", 2)
     finally:
         signal.signal(signal.SIGTERM, previous)
+
+
+def run_and_exit() -> NoReturn:
+    """The installed command. Taking the interpreter down object by object would add a second."""
+    status = main()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
 
 
 def _fail(message: str, status: int) -> int:

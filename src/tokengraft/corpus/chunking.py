@@ -9,7 +9,7 @@ from tokengraft.word_counts import WordCounts, arrow_rows
 
 MAX_CHUNK_BYTES = 256
 # Scripts without spaces would make every sentence a chunk, so these marks start a new one.
-_SENTENCE_MARKS = "、。「」『』《》，！？：；（）།។៕၊။፡።"  # noqa: RUF001
+_SENTENCE_MARKS = "、。「」『』《》，！？：；（）།។៕၊။፡።"
 _MARK_CODES = np.array([int.from_bytes(mark.encode()) for mark in _SENTENCE_MARKS])
 
 

@@ -1,6 +1,8 @@
 """Several sources as one set of weighted chunks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,6 +23,7 @@ from tokengraft.word_counts import WordCounts
 # Learning takes some fifty bytes for each byte of distinct chunks.
 MEMORY_PER_CHUNK_BYTE = 64
 _MIXED_TOTAL = 1 << 44
+_SMALL_SOURCE_BYTES = 200_000_000
 
 
 @dataclass
@@ -36,6 +39,7 @@ class CorpusReader:
     resources: Resources
     progress: Progress
     inputs: Inputs = field(default_factory=Inputs)
+    _ahead: dict[Source, Future[Counted]] = field(default_factory=dict)
     _sizes: dict[Source, int] = field(default_factory=dict)
 
     def files(self, patterns: Sequence[str]) -> list[Path]:
@@ -53,6 +57,25 @@ class CorpusReader:
                 entries[word] = entries.get(word, 0.0) + count
         return entries
 
+    @contextmanager
+    def counting_ahead(self, sources: Sequence[Source]) -> Iterator[None]:
+        """Count small sources on the other cores while the block runs, for later calls to find.
+
+        A large one waits its turn, so that a mistake that the block finds is reported at once.
+        """
+        with ThreadPoolExecutor(1) as pool:
+            for source in sources:
+                size = sum(path.stat().st_size for path in expand_all(source.files))
+                if 0 < size < _SMALL_SOURCE_BYTES and not self.resources.scheduler:
+                    self._ahead[source] = pool.submit(
+                        count_source, source, self.resources, self.progress
+                    )
+            try:
+                yield
+            except BaseException:
+                pool.shutdown(cancel_futures=True)
+                raise
+
     def counts_file(self, source: Source) -> Counted:
         """The exact counts of running text or of stored counts."""
         if source.counts:
@@ -61,7 +84,8 @@ class CorpusReader:
             identity = sorted(hashes.values())
             path, cached = cached_sum(identity, lambda _: paths, self.resources, self.progress)
             return Counted(path, hashes, cached)
-        counted = count_source(source, self.resources, self.progress)
+        ahead = self._ahead.get(source)
+        counted = ahead.result() if ahead else count_source(source, self.resources, self.progress)
         self.inputs.hashes |= counted.hashes
         if skipped := read_metadata(counted.path)["skipped"]:
             self.inputs.warnings.append(f"{source.label}: {skipped:,} damaged places were skipped.")

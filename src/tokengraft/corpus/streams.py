@@ -1,16 +1,13 @@
 """Opening a data file, whatever its compression and encoding, as UTF-8 bytes."""
 
-import bz2
 import codecs
-import gzip
 import io
 import lzma
 import os
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import pyarrow as pa
 
@@ -42,7 +39,7 @@ _NOT_TEXT = {
     b"%PDF-": "a PDF",
     b"7z\xbc": "a 7z file",
 }
-READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, pa.ArrowException)
+READ_ERRORS = (OSError, EOFError, lzma.LZMAError, pa.ArrowException)
 
 
 @dataclass(frozen=True)
@@ -129,7 +126,8 @@ def _unpacked_head(file: DataFile) -> bytes:
 
 def open_raw(file: DataFile) -> IO[bytes]:
     if "://" not in file.path:
-        return open(file.path, "rb")
+        # Arrow's own file lets an archive be unpacked without the GIL.
+        return cast(IO[bytes], pa.OSFile(file.path)) if file.compression else open(file.path, "rb")
     from datasets import DownloadConfig
     from datasets.utils.file_utils import xopen
 
@@ -138,10 +136,9 @@ def open_raw(file: DataFile) -> IO[bytes]:
 
 
 def _unpacking(raw: IO[bytes], compression: str | None) -> Any:
-    if compression == "zstd":
-        return pa.CompressedInputStream(raw, "zstd")
-    openers: dict[str, Any] = {"gzip": gzip.open, "xz": lzma.open, "bz2": bz2.open}
-    return openers[compression](raw) if compression else raw
+    if compression == "xz":
+        return lzma.open(raw)
+    return pa.CompressedInputStream(raw, compression) if compression else raw
 
 
 class Utf8Stream:
@@ -163,7 +160,7 @@ class Utf8Stream:
         try:
             # In small steps, so that little is lost before the break of a cut archive.
             while self._unpacked < wanted and not self._broken:
-                piece = self._stream.read(min(wanted - self._unpacked, 1 << 18))
+                piece = self._stream.read(min(wanted - self._unpacked, 1 << 20))
                 if not piece:
                     break
                 pieces.append(piece)

@@ -43,7 +43,7 @@ def wordfreq_counts(
     words = pa.array([word for words in bins for word in words], pa.large_string())
     frequencies = np.repeat(10 ** (-np.arange(len(bins)) / 100), [len(words) for words in bins])
     # The lists are case-folded, which also turns Greek's final sigma into a medial one.
-    words = pc.replace_substring_regex(words, "σ$", "ς")  # noqa: RUF001
+    words = pc.replace_substring_regex(words, "σ$", "ς")
     weights = frequencies * NOMINAL_WORDS * _RESOLUTION
     return _in_context(words, weights, True, every_form, code in _DOTTED_I), NOMINAL_WORDS
 

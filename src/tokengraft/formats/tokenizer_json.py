@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, repeat
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -127,6 +128,16 @@ def _tokens_by_id(ids: Mapping[str, int], name: str, faults: list[Fault]) -> lis
     return tokens
 
 
+def _sides(merges: Sequence[Any]) -> tuple[list[str], list[str]]:
+    if merges and isinstance(merges[0], str):
+        sizes, parts = {line.count(" ") + 1 for line in merges}, " ".join(merges).split(" ")
+    else:
+        sizes, parts = set(map(len, merges)), list(chain.from_iterable(merges))
+    if sizes - {2}:
+        raise ValueError("a merge does not have two parts")
+    return parts[::2], parts[1::2]
+
+
 def _merge_ids(
     merges: Sequence[Any], ids: Mapping[str, int], model: Mapping[str, Any], faults: list[Fault]
 ) -> np.ndarray:
@@ -135,22 +146,20 @@ def _merge_ids(
     if merges and isinstance(merges[0], str):
         merges = [line for line in merges if not line.startswith("#version")]
 
-    def names(merge: Any) -> tuple[str, str, str]:
-        left, right = merge.split(" ") if isinstance(merge, str) else merge
-        return left, right, left + right[skip:]
-
-    found = map(ids.get, chain.from_iterable(map(names, merges)), repeat(-1))
-    rows = np.fromiter(found, dtype=np.int32, count=3 * len(merges)).reshape(-1, 3)
+    lefts, rights = _sides(merges)
+    results = map(add, lefts, (right[skip:] for right in rights) if skip else rights)
+    columns = (map(ids.get, side, repeat(-1)) for side in (lefts, rights, results))
+    rows = np.stack([np.fromiter(column, np.int32, len(merges)) for column in columns], axis=1)
     usable = (rows >= 0).all(axis=1)
     for rank in np.flatnonzero(~usable).tolist():
-        left, right, result = names(merges[rank])
-        absent = next(token for token in (left, right, result) if token not in ids)
+        left, right = lefts[rank], rights[rank]
+        absent = next(token for token in (left, right, left + right[skip:]) if token not in ids)
         message = f"merge {_quoted(left)} + {_quoted(right)} needs {_quoted(absent)}, not a token"
         faults.append(Fault("missing-token", message, True))
     ranks = np.flatnonzero(usable)[::-1]
     _, last = np.unique(rows[ranks, 0].astype(np.int64) << 32 | rows[ranks, 1], return_index=True)
     for rank in np.sort(np.delete(ranks, last)).tolist():
-        left, right, _ = names(merges[rank])
+        left, right = lefts[rank], rights[rank]
         message = f"merge {_quoted(left)} + {_quoted(right)} is listed again; runtimes disagree"
         faults.append(Fault("duplicate-merge", message + " on which one counts"))
         usable[rank] = False
@@ -191,9 +200,11 @@ def merge_names(vocabulary: Vocabulary) -> list[tuple[str, str]]:
     return list(zip(left, right, strict=True))
 
 
-def fits_on_a_line(pair: tuple[str, str]) -> bool:
-    """Whether a merge survives the "a b" form."""
-    return " " not in pair[0] and " " not in pair[1] and not pair[0].startswith("#version")
+def merge_lines(vocabulary: Vocabulary) -> list[str] | None:
+    """The merges in the "a b" form, or None if one of them would not survive it."""
+    lines = list(map(" ".join, merge_names(vocabulary)))
+    joined = "\0" + "\0".join(lines)
+    return lines if joined.count(" ") == len(lines) and "\0#version" not in joined else None
 
 
 def write_tokenizer(vocabulary: Vocabulary) -> bytes:
@@ -204,7 +215,6 @@ def write_tokenizer(vocabulary: Vocabulary) -> bytes:
     else:
         model["vocab"] = vocabulary.ids
     if vocabulary.kind == "BPE":
-        pairs = merge_names(vocabulary)
-        as_lines = model.get("merges") is str and all(map(fits_on_a_line, pairs))
-        model["merges"] = list(map(" ".join, pairs)) if as_lines else pairs
+        lines = merge_lines(vocabulary) if model.get("merges") is str else None
+        model["merges"] = lines or merge_names(vocabulary)
     return dump_json({**vocabulary.settings, "model": model})

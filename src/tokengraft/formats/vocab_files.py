@@ -16,7 +16,7 @@ from tokengraft.formats.pipelines import (
     wordpiece_settings,
 )
 from tokengraft.formats.side_files import CONFIG, SideFiles
-from tokengraft.formats.tokenizer_json import dump_json, fits_on_a_line, merge_names
+from tokengraft.formats.tokenizer_json import dump_json, merge_lines
 from tokengraft.text_encoding import decode_text, read_limited
 from tokengraft.vocabulary import Vocabulary
 
@@ -92,12 +92,11 @@ def read_wordpieces(tokens: list[str], config: Mapping[str, Any]) -> Spec:
 def write_vocab_merges(vocabulary: Vocabulary) -> dict[str, bytes]:
     if vocabulary.kind != "BPE":
         raise InexactError(f"it is a {vocabulary.kind} tokenizer and has no merges")
-    pairs = merge_names(vocabulary)
-    for pair in pairs:
-        if not fits_on_a_line(pair) or any(c in token for token in pair for c in "\r\n"):
-            raise InexactError(f"{MERGES} cannot hold a merge with a space or a line break")
-    lines = ["#version: 0.2", *map(" ".join, pairs), ""]
-    return {VOCAB: dump_json(vocabulary.ids), MERGES: "\n".join(lines).encode()}
+    lines = merge_lines(vocabulary)
+    if lines is None or any("\r" in line or "\n" in line for line in lines):
+        raise InexactError(f"{MERGES} cannot hold a merge with a space or a line break")
+    listing = "\n".join(["#version: 0.2", *lines, ""])
+    return {VOCAB: dump_json(vocabulary.ids), MERGES: listing.encode()}
 
 
 def write_wordpieces(vocabulary: Vocabulary) -> bytes:

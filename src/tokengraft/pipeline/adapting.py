@@ -61,13 +61,13 @@ def adapt(
     check_folder(folder, inputs)
     reader = CorpusReader(Resources(checked.memory, workers, scheduler), progress)
     held_out = read_held_out(checked.evaluate)
-    host = open_host(checked, reader)
-    check_folder(folder, host.input_paths)
-    check_model(checked, host, folder)
-
-    prepared = prepare(checked, host, reader, untrained_for(checked, host))
-    offer = prepared.offer
-    wanted = slots_wanted(checked, offer)
+    with reader.counting_ahead([source for donor in checked.donors for source in donor.corpus]):
+        host = open_host(checked, reader)
+        check_folder(folder, host.input_paths)
+        check_model(checked, host, folder)
+        prepared = prepare(checked, host, reader, untrained_for(checked, host))
+        offer = prepared.offer
+        wanted = slots_wanted(checked, offer)
     claims = make_claims(checked, prepared, reader)
     grafts = fill_slots(host.vocabulary, offer.order[:wanted], offer.demanded, claims, progress)
     check_refilled(offer, sum(len(graft.entries) for graft in grafts))
@@ -94,7 +94,6 @@ def adapt(
             written = Engine((staged / TOKENIZER).read_bytes(), "the adapted tokenizer")
             measured = prove(surgery, written, prepared, by_donor, held_out)
         warnings += recognition_warnings(adapted, host.engine, written)
-        del written
         sharing = {script for lead in surgery.shared_leads for script in scripts_sharing(lead)}
         changed = changed_ids(host.vocabulary, adapted)
         report = AdaptReport(

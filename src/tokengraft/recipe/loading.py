@@ -163,6 +163,9 @@ def _set(data: dict[str, Any], key: str, value: Any) -> Location:
         if last and value is None:
             del holder[part]
         elif last:
+            if part in schema.SOURCE_KINDS and not holder[part]:  # a source of another kind now
+                for replaced in (*schema.SOURCE_KINDS, *schema.DATASET_KEYS):
+                    holder.pop(replaced, None)
             holder[part] = value
         else:
             if holder[part] is None:

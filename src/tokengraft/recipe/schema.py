@@ -20,6 +20,7 @@ from tokengraft.scripts import resolve_script
 RECIPE_VERSION = 1
 DEFAULT_MEMORY = 2_000_000_000
 LEAST_MEMORY = 256_000_000
+DATASET_KEYS = ("config", "split", "revision", "token")
 SOURCE_KINDS = ("files", "dataset", "wordfreq", "frequencies", "counts", "text")
 
 
@@ -138,7 +139,7 @@ class Source(Section):
         self._exactly_one(SOURCE_KINDS)
         kinds_by_key = {
             "min_frequency": ("wordfreq",),
-            **dict.fromkeys(("config", "split", "revision", "token"), ("dataset",)),
+            **dict.fromkeys(DATASET_KEYS, ("dataset",)),
             **dict.fromkeys(("limit", "format", "skip_damaged"), ("files", "dataset")),
             **dict.fromkeys(("column", "encoding"), ("files", "dataset", "frequencies")),
         }

@@ -1,0 +1,238 @@
+"""Makers' own files and real runtimes, on all the evaluation text."""
+
+import base64
+import json
+import shutil
+import subprocess
+import sys
+import unicodedata
+from pathlib import Path
+
+import pytest
+import sentencepiece
+import tiktoken
+from support import hosts, outside
+from support.outside import per_host
+from tokenizers import BertWordPieceTokenizer, ByteLevelBPETokenizer
+
+import tokengraft
+from tokengraft import InputError
+from tokengraft.formats.llama_cpp import CONVERTER_PROBE
+from tokengraft.formats.loading import load_tokenizer
+
+FORMATS = ("sentencepiece", "tiktoken", "vocab-merges", "gguf")
+# docs/runtimes.md shows this table. An export that is not listed must be refused.
+EXPORTS = {
+    "gemma3": ("sentencepiece", "gguf"),
+    "mistral_v1": ("sentencepiece", "gguf"),
+    "llama3_1": ("tiktoken", "gguf"),
+    "qwen3": ("tiktoken", "vocab-merges", "gguf"),
+    "smol": ("tiktoken", "vocab-merges", "gguf"),
+    "gpt2": ("tiktoken", "vocab-merges", "gguf"),
+    "aya_expanse": ("tiktoken", "vocab-merges", "gguf"),
+    "gptoss": ("tiktoken", "vocab-merges", "gguf"),
+    "deepseek_v3": ("vocab-merges", "gguf"),
+    "xlmr": ("sentencepiece", "gguf"),
+    "mbert": (),
+}
+CHECKED_IN_FULL = ("gemma3", "llama3_1", "qwen3", "smol")
+
+
+def package_file(package, name):
+    return Path(next(iter(outside.module(package).__path__))) / name
+
+
+def differing(ours, theirs):
+    return [number for number, (a, b) in enumerate(zip(ours, theirs, strict=True)) if a != b]
+
+
+def assert_reads_as(path, theirs, pattern=None):
+    lines = outside.all_eval_lines()
+    wrong = differing(load_tokenizer(path, pattern).engine.iterate(lines), theirs(lines))
+    assert not wrong, f"{len(wrong)} lines, such as {lines[wrong[0]]!r}"
+
+
+@pytest.mark.parametrize(
+    "name", ["tokenizer.model.v1", "mistral_instruct_tokenizer_241114.model.v7"]
+)
+def test_reading_sentencepiece_bpe(name):
+    path = package_file("mistral_common", f"data/{name}")
+    assert_reads_as(path, sentencepiece.SentencePieceProcessor(model_file=str(path)).encode)
+
+
+@pytest.mark.parametrize(
+    ("name", "file"), [("t5", "spiece.model"), ("xlmr", "sentencepiece.bpe.model")]
+)
+def test_reading_sentencepiece_unigram(name, file):
+    path = outside.host(name) / file
+    assert_reads_as(path, sentencepiece.SentencePieceProcessor(model_file=str(path)).encode)
+
+
+def test_reading_tekken():
+    path = package_file("mistral_common", "data/tekken_240911.json")
+    from mistral_common.tokens.tokenizers.tekken import Tekkenizer
+
+    theirs = Tekkenizer.from_file(path)
+    assert_reads_as(path, lambda lines: [theirs.encode(line, False, False) for line in lines])
+
+
+@pytest.mark.parametrize("family", ["llama3", "llama4"])
+def test_reading_rank_files(family):
+    path = package_file("llama_models", f"{family}/tokenizer.model")
+    theirs = outside.module(f"llama_models.{family}.tokenizer").Tokenizer(path)
+    assert_reads_as(
+        path, lambda lines: [theirs.encode(x, bos=False, eos=False) for x in lines], family
+    )
+
+
+def test_reading_vocab_files():
+    gpt2, bert = outside.host("gpt2"), outside.host("mbert")
+    for path, theirs in (
+        (
+            gpt2 / "vocab.json",
+            ByteLevelBPETokenizer(str(gpt2 / "vocab.json"), str(gpt2 / "merges.txt")),
+        ),
+        (bert / "vocab.txt", BertWordPieceTokenizer(str(bert / "vocab.txt"), lowercase=False)),
+    ):
+        assert_reads_as(
+            path, lambda lines, t=theirs: [t.encode(x, add_special_tokens=False).ids for x in lines]
+        )
+
+
+def in_llama_cpp(path, lines):
+    """One text of all the lines, since the program takes one a run."""
+    flags = ["--ids", "--stdin", "--no-bos", "--no-escape", "--log-disable"]
+    command = [outside.program("llama-tokenize"), "-m", path, *flags]
+    return json.loads(
+        subprocess.run(
+            command, input="\n".join(lines).encode(), capture_output=True, check=True
+        ).stdout
+    )
+
+
+@pytest.mark.parametrize("name", ["llama-spm", "llama-bpe", "qwen2"])
+def test_reading_gguf(name):
+    path = outside.path_from("TOKENGRAFT_LLAMA_CPP") / "models" / f"ggml-vocab-{name}.gguf"
+    lines = outside.all_eval_lines()
+    (ours,) = load_tokenizer(path).engine.encode(["\n".join(lines)])
+    assert not differing(ours, in_llama_cpp(path, lines))
+
+
+def in_tiktoken(path, lines):
+    extra = json.loads(path.with_name(path.name + ".json").read_bytes())
+    ranks = {
+        base64.b64decode(t): int(rank)
+        for t, rank in map(bytes.split, path.read_bytes().splitlines())
+    }
+    encoding = tiktoken.Encoding(
+        "t", pat_str=extra["pattern"], mergeable_ranks=ranks, special_tokens={}
+    )
+    return [
+        [extra["rank_to_id"][rank] for rank in encoding.encode_ordinary(line)] for line in lines
+    ]
+
+
+@pytest.mark.parametrize("name", per_host(*EXPORTS))
+def test_exports_in_their_runtimes(adapted, tmp_path, name):
+    outside.program("llama-tokenize")
+    for format_ in FORMATS:
+        if format_ in EXPORTS[name]:
+            assert (
+                tokengraft.export(adapted(name), format_, tmp_path / format_).texts_checked > 5000
+            )
+        else:
+            with pytest.raises(InputError, match="cannot be exported exactly"):
+                tokengraft.export(adapted(name), format_, tmp_path / format_)
+    if name not in CHECKED_IN_FULL:
+        return
+    lines = outside.all_eval_lines()
+    expected = hosts.ids_of(adapted(name), lines)
+    if name == "qwen3":  # neither runtime normalizes, for the untouched host either
+        lines = [unicodedata.normalize("NFC", line) for line in lines]
+    if "sentencepiece" in EXPORTS[name]:
+        runtime = sentencepiece.SentencePieceProcessor(model_file=str(tmp_path / "sentencepiece"))
+        assert not differing(expected, runtime.encode(lines))
+    if "tiktoken" in EXPORTS[name]:
+        assert not differing(expected, in_tiktoken(tmp_path / "tiktoken", lines))
+    (as_one,) = hosts.ids_of(adapted(name), ["\n".join(lines)])
+    assert not differing(as_one, in_llama_cpp(tmp_path / "gguf", lines))
+
+
+def test_the_docs_show_the_tested_table():
+    page = (outside.ROOT / "docs" / "runtimes.md").read_text(encoding="utf-8")
+    for name, formats in EXPORTS.items():
+        assert (
+            f"(`{name}`) | {' | '.join('yes' if f in formats else 'no' for f in FORMATS)} |" in page
+        )
+
+
+@pytest.mark.parametrize("name", per_host("xlmr", "t5"))
+def test_a_shipped_sentencepiece_model_follows_the_surgery(adapted, name):
+    (path,) = adapted(name).glob("*.model")
+    lines = outside.eval_lines("ukr")
+    theirs = sentencepiece.SentencePieceProcessor(model_file=str(path)).encode(lines, out_type=str)
+    ours = [
+        e.tokens
+        for e in hosts.engine_of(adapted(name)).encode_batch(lines, add_special_tokens=False)
+    ]
+    assert len(differing(ours, theirs)) <= 2  # ties, which rounding decides
+    assert not tokengraft.audit(adapted(name)).structure
+
+
+@pytest.mark.xdist_group("t5")
+def test_embed_serves_a_unigram_model(adapted, tmp_path):
+    outside.module("torch")
+    from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
+    output = tokengraft.embed(
+        outside.hub("google-t5/t5-small", weights=True), adapted("t5"), tmp_path / "t5"
+    ).output
+    tokenizer = AutoTokenizer.from_pretrained(output)
+    prompt = tokenizer("translate English to German: The house is small.", return_tensors="pt")
+    answer = AutoModelForSeq2SeqLM.from_pretrained(output).generate(**prompt, max_new_tokens=9)
+    assert "Haus" in tokenizer.decode(answer[0])
+    assert tokenizer.unk_token_id not in tokenizer.encode("їжак")
+
+
+@pytest.mark.xdist_group("smol")
+def test_from_an_adapted_checkpoint_to_llama_cpp(adapted, tmp_path):
+    """The steps of docs/runtimes.md, with llama.cpp's own converter."""
+    source, host = (
+        outside.path_from("TOKENGRAFT_LLAMA_CPP"),
+        outside.hub(outside.SMOL, weights=True),
+    )
+    assert any(
+        repr(CONVERTER_PROBE) in p.read_text(encoding="utf-8")
+        for p in source.glob("conversion/*.py")
+    )
+    embedded = tokengraft.embed(host, adapted("smol"), tmp_path / "embedded").output
+    corpus = outside.data("train/uk/parliament.txt.gz")
+    model = tokengraft.heal(embedded, corpus, tmp_path / "healed", tokens=1000).output
+    (tmp_path / "stage").mkdir()
+    for path in (model / "model.safetensors", model / "config.json", *host.glob("tokenizer*")):
+        shutil.copy(path, tmp_path / "stage")
+    convert = [
+        sys.executable,
+        source / "convert_hf_to_gguf.py",
+        tmp_path / "stage",
+        "--outtype",
+        "f16",
+    ]
+    subprocess.run(
+        [*convert, "--outfile", tmp_path / "stage.gguf"], capture_output=True, check=True
+    )
+    final = tokengraft.export(
+        model, "gguf", tmp_path / "final.gguf", into=tmp_path / "stage.gguf"
+    ).output
+
+    for prompt, expected in (
+        ("The capital of France is", "Paris"),
+        ("Україна — це держава у", "Україна"),
+    ):
+        flags = ["-p", prompt, "-n", "8", "--temp", "0", "-no-cnv", "-t", "1"]
+        command = [outside.program("llama-completion"), "-m", final, *flags]
+        done = subprocess.run(command, capture_output=True, check=True, stdin=subprocess.DEVNULL)
+        written = done.stdout.decode(errors="replace").strip()
+        assert expected in written
+        assert len(written) > len(prompt)
+        assert [in_llama_cpp(final, [prompt])] == hosts.ids_of(model, [prompt])
