@@ -209,7 +209,7 @@ def test_outputs_that_are_not_ours_are_refused(recipe, small_host, tmp_path):
 
 
 def test_a_corpus_in_another_script_is_an_error(recipe):
-    with pytest.raises(InputError, match="no Cyrillic text. It is mostly Latin"):
+    with pytest.raises(InputError, match=r"no Cyrillic text\. It is mostly Latin"):
         tokengraft.adapt(recipe(donor={"corpus": [{"text": "plain words"}]}))
 
 

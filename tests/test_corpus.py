@@ -207,7 +207,7 @@ def test_a_data_set_with_configs_and_splits(tmp_path):
     (folder / "README.md").write_text(f"---\nconfigs: {json.dumps(configs)}\n---\n")
     source = {"dataset": folder, "config": "ukr", "split": "test", "column": "body"}
     assert counts_of(source, tmp_path) == EXPECTED
-    with pytest.raises(InputError, match="no split 'tset'. Did you mean 'test'"):
+    with pytest.raises(InputError, match=r"no split 'tset'\. Did you mean 'test'"):
         counts_of({**source, "split": "tset"}, tmp_path)
     with pytest.raises(InputError, match="`config`"):
         counts_of({"dataset": folder}, tmp_path)

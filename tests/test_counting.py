@@ -49,7 +49,7 @@ def stored_counts(path, version):
 
 def test_counts_of_version_1_open_and_later_ones_are_refused(tmp_path):
     assert tokengraft.count(stored_counts(tmp_path / "1", 1), tmp_path / "sum").words == 7
-    with pytest.raises(InputError, match="version 2. Upgrade"):
+    with pytest.raises(InputError, match=r"version 2\. Upgrade"):
         tokengraft.count(stored_counts(tmp_path / "2", 2), tmp_path / "sum")
 
 

@@ -240,7 +240,7 @@ def test_heal_lowers_the_loss_through_the_new_rows_alone(
     ).output
     healed = tokengraft.heal(embedded, corpus, tmp_path / "healed", tokens=25_000).output
     matrices = ["model.embed_tokens.weight", *["lm_head.weight"] * (not tied)]
-    assert changed_rows(embedded, healed) == dict.fromkeys(matrices, list(new_pieces(adapted)))
+    assert changed_rows(embedded, healed) == {name: list(new_pieces(adapted)) for name in matrices}
     held_out = {"text": "\n".join(text.lines(text.CYRILLIC, 20, seed=8))}
     before, after = tokengraft.compare([embedded, healed], text=[held_out], models=True).models
     assert after.bits_per_byte < 0.97 * before.bits_per_byte

@@ -30,7 +30,8 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 
 def missing_extra(feature: str, extra: str) -> InputError:
     return InputError(
-        f"{feature} needs the '{extra}' extra. In tokengraft's folder, run: pip install '.[{extra}]'"
+        f"{feature} needs the '{extra}' extra. In tokengraft's folder, run: pip install "
+        f"'.[{extra}]'"
     )
 
 

@@ -43,7 +43,8 @@ def test_both_generations_of_transformers_use_the_new_tokens(adapted, name):
     line = "це одна з найбільших областей країни"
     script = (
         "import sys, transformers as t; assert t.__version__.startswith('4.57');"
-        "print(t.AutoTokenizer.from_pretrained(sys.argv[1]).encode(sys.argv[2], add_special_tokens=False))"
+        "opened = t.AutoTokenizer.from_pretrained(sys.argv[1]);"
+        "print(opened.encode(sys.argv[2], add_special_tokens=False))"
     )
     command = [
         outside.path_from("TOKENGRAFT_PYTHON_TRANSFORMERS4"),

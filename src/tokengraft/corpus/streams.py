@@ -183,7 +183,7 @@ class Utf8Stream:
         return self._raw.tell()
 
 
-codecs.register_error("tokengraft.mark", lambda error: ("\ud800", error.end))  # type: ignore[attr-defined]
+codecs.register_error("tokengraft.mark", lambda error: ("\ud800", error.end))
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Running text as sequences of tokens, for learning tokens that span words."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -26,7 +27,7 @@ def segmented_lines(
     for lines, weight in samples:
         ends = np.cumsum([len(line) for line in lines]) // _BLOCK_BYTES
         edges = np.flatnonzero(np.diff(ends, prepend=-1, append=-2)).tolist()
-        for start, end in zip(edges, edges[1:], strict=False):
+        for start, end in pairwise(edges):
             tokens = _encoded(b"\n".join(lines[start:end]), encoder, pre_tokenizer)
             batches.append(runs(Ragged(tokens, np.array([0, len(tokens)])), np.array([weight])))
     return Ragged.concatenate([b[0] for b in batches]), np.concatenate([b[1] for b in batches])

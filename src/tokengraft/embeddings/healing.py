@@ -80,7 +80,7 @@ class Healer:
         change = (
             nn.functional.embedding(rows.clamp(min=0), self._current[0]) * (rows >= 0)[..., None]
         )
-        return (output + self._scale * change).to(output.dtype)
+        return torch.add(output, self._scale * change).to(output.dtype)
 
     def _change_logits(
         self, _: nn.Module, inputs: tuple[torch.Tensor], output: torch.Tensor

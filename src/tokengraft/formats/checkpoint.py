@@ -112,14 +112,16 @@ class Checkpoint:
         for tensor in found:
             if tensor.dtype not in _STORED_AS:
                 raise InputError(
-                    f"{self.name} is quantized: {tensor.name} is {tensor.dtype}. Use its bf16, fp16 or fp32 weights."
+                    f"{self.name} is quantized: {tensor.name} is {tensor.dtype}. Use its "
+                    "bf16, fp16 or fp32 weights."
                 )
         if rows not in _other_sizes(self.config):
             stray = [t.name for t in self.tensors.values() if rows in t.shape and t not in found]
             if stray:
                 raise InputError(
                     f"{self.name}: {stray[0]} has an entry for each token, but is no embedding or "
-                    "head known here, so it would keep the old tokens' values. Please report the model."
+                    "head known here, so it would keep the old tokens' values. Please report "
+                    "the model."
                 )
         return sorted(found, key=lambda tensor: (not tensor.is_input, tensor.name))
 

@@ -78,7 +78,8 @@ def read_gguf(path: Path, pattern: str | None) -> tuple[Spec, dict[str, str]]:
         spec = read_wordpieces(list(marked), {"do_lower_case": True})
     else:
         raise InputError(
-            f"{path} holds an unsupported tokenizer ({visible(str(model))}). Name its tokenizer.json."
+            f"{path} holds an unsupported tokenizer ({visible(str(model))}). Name its "
+            "tokenizer.json."
         )
     ids = {role: keys.get(f"{name}_token_id", len(tokens)) for role, name in _ROLES.items()}
     config = {role: tokens[index] for role, index in ids.items() if index < len(tokens)}
@@ -180,7 +181,8 @@ def write_gguf(graph: MergeGraph, side_files: SideFiles, output: Path) -> None:
             "SpecialToken" in f[edge] for f in frames
         )
     other = {"general.architecture": "llama", "general.name": "vocabulary"}
-    other |= {"tokenizer.chat_template": template for template in side_files.chat_templates[:1]}
+    if templates := side_files.chat_templates:
+        other["tokenizer.chat_template"] = templates[0]
     _write(GgufHeader(None, {}, {}), output, keys, other)
 
 
@@ -204,7 +206,8 @@ def write_into_gguf(graph: MergeGraph, model: Path, output: Path) -> None:
         or size > 1.2 * len(vocabulary) + 1024
     ):
         raise InputError(
-            f"{model} was not made from this tokenizer's host: their ids differ. Name the host's GGUF."
+            f"{model} was not made from this tokenizer's host: their ids differ. Name the "
+            "host's GGUF."
         )
     for key in keys.keys() & {"tokens", "token_type", "scores"}:
         merged = list(old[key]) if key in old else [0] * size

@@ -61,7 +61,7 @@ def read_rank_file(path: Path, data: bytes, pattern: str | None) -> Spec:
             rank, token = _rank_and_token(line.strip(), f"{path}, line {number:,}")
             if rank in by_rank:
                 raise InputError(
-                    f"{path}, line {number:,}: rank {rank} comes twice. If the file is truncated, download it again."
+                    f"{path}, line {number:,}: rank {rank} comes twice. Download it again."
                 )
             by_rank[rank] = token
     ranks = sorted(by_rank)
@@ -128,7 +128,7 @@ def _spec(
 
 
 def write_rank_file(graph: MergeGraph) -> tuple[bytes, bytes]:
-    """The ranks, and the JSON that goes with them. tiktoken merges by rank, so ranks are not ids."""
+    """The ranks and their JSON. tiktoken merges by rank, so ranks are not ids."""
     vocabulary = graph.vocabulary
     patterns = patterns_of(vocabulary)
     if len(patterns) != 1:

@@ -61,7 +61,7 @@ def _add_configured_tokens(spec: Spec, side_files: SideFiles) -> None:
     vocab = spec["model"]["vocab"]
     ids = vocab if isinstance(vocab, dict) else {piece: i for i, (piece, _) in enumerate(vocab)}
     added = {entry["content"]: entry for entry in spec["added_tokens"]}
-    declared = {
+    declared: dict[str, tuple[int, Spec]] = {
         token: (ids[token], {}) for token in side_files.named_tokens.values() if token in ids
     }
     declared |= {

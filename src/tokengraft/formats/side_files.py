@@ -64,7 +64,9 @@ class SideFiles:
 
     @property
     def chat_templates(self) -> list[str]:
-        templates = [data.decode() for name, data in self.files.items() if name.endswith(".jinja")]
+        templates: list[Any] = [
+            data.decode() for name, data in self.files.items() if name.endswith(".jinja")
+        ]
         for name in (CONFIG, "chat_template.json"):
             value = self.json(name).get("chat_template") or []
             entries = value.values() if isinstance(value, dict) else value

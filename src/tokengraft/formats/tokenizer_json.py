@@ -150,7 +150,7 @@ def _merge_ids(
     results = map(add, lefts, (right[skip:] for right in rights) if skip else rights)
     columns = (map(ids.get, side, repeat(-1)) for side in (lefts, rights, results))
     rows = np.stack([np.fromiter(column, np.int32, len(merges)) for column in columns], axis=1)
-    usable = (rows >= 0).all(axis=1)
+    usable: np.ndarray = rows.min(axis=1) >= 0
     for rank in np.flatnonzero(~usable).tolist():
         left, right = lefts[rank], rights[rank]
         absent = next(token for token in (left, right, left + right[skip:]) if token not in ids)

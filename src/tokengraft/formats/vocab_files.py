@@ -58,7 +58,8 @@ def read_vocab_merges(
     made = {merge.replace(" ", "") for merge in merges}
     if sum(token not in made for token in ids) > 2256 + len(ids) // 20:
         raise InputError(
-            f"{merges_path} makes only {len(made):,} of {len(ids):,} tokens. If it is truncated, download it again."
+            f"{merges_path} makes only {len(made):,} of {len(ids):,} tokens. If it is "
+            "truncated, download it again."
         )
     config = side_files.json(CONFIG)
     family = f"{config.get('tokenizer_class')} {side_files.json('config.json').get('model_type')}"

@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import chain
-from os.path import commonprefix
+from itertools import chain, takewhile
+from operator import eq
 from pathlib import Path
 
 import numpy as np
@@ -157,7 +157,7 @@ def _lossy_lines(lines: Sequence[str], engine: Engine) -> list[tuple[str, str]]:
 
 def _lossy(name: str, lines: Sequence[str], engine: Engine) -> Iterator[Finding]:
     if lossy := _lossy_lines(lines, engine):
-        start = max(len(commonprefix(lossy[0])) - 10, 0)
+        start = max(sum(takewhile(bool, map(eq, *lossy[0]))) - 10, 0)
         given, back = (visible(text[start : start + 30]) for text in lossy[0])
         evidence = f'{len(lossy):,} of {len(lines):,} in {name}: "{given}" comes back as "{back}"'
         yield Finding("defect", "lossy-round-trip", evidence)

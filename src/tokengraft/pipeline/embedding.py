@@ -44,7 +44,8 @@ def embed(
         changes, tokenizer = read_changes(source), load_tokenizer(source)
         if tokenizer.vocabulary.fingerprint != changes.fingerprint:
             raise InputError(
-                f"{source}: the tokenizer was edited after {CHANGES} was written. Run `adapt` again."
+                f"{source}: the tokenizer was edited after {CHANGES} was written. Run `adapt` "
+                "again."
             )
         files = tokenizer_files(tokenizer)
         del tokenizer

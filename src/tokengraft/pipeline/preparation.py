@@ -59,7 +59,8 @@ def open_host(recipe: Recipe, reader: CorpusReader) -> LoadedTokenizer:
         if donor.phrases and not spans_words:
             raise InputError(
                 f"donors[{number}].phrases: no token of {host.name} can span words. That takes a "
-                "BPE host whose pre-tokenizer does not cut at spaces, such as Gemma. Remove `phrases`."
+                "BPE host whose pre-tokenizer does not cut at spaces, such as Gemma. Remove "
+                "`phrases`."
             )
         if "Latin" in donor.scripts and not donor.guard:
             reader.inputs.warnings.append(

@@ -46,7 +46,7 @@ def resolved_recipe(recipe: Recipe, output: Path, reader: CorpusReader) -> str:
         "memory": recipe.memory,
         "output": str(output),
     }
-    for written, donor in zip(data["donors"], recipe.donors, strict=True):  # type: ignore[call-overload]
+    for written, donor in zip(data["donors"], recipe.donors, strict=True):
         written |= {"method": donor.method} if donor.corpus else {}
     versions = {package: _version(package) for package in _PACKAGES}
     versions |= {"python": platform.python_version(), "unicode": unicodedataplus.unidata_version}

@@ -62,7 +62,8 @@ def train(
     check_folder(folder, inputs)
     if tokens <= len(blank):
         raise InputError(
-            f"{tokens:,} tokens leave no room beside {len(blank):,} special and byte tokens. Raise it."
+            f"{tokens:,} tokens leave no room beside {len(blank):,} special and byte tokens. "
+            "Raise it."
         )
 
     reader = CorpusReader(Resources(parse_memory(memory), workers, scheduler), progress)

@@ -11,7 +11,7 @@ from tokengraft.embeddings.untrained import rows_like_unused, shrunken_rows
 from tokengraft.errors import InputError, require_torch
 from tokengraft.formats.changes import read_changes
 from tokengraft.formats.checkpoint import open_checkpoint
-from tokengraft.formats.loading import LoadedTokenizer, load_tokenizer
+from tokengraft.formats.loading import TOKENIZER, LoadedTokenizer, load_tokenizer
 from tokengraft.formats.staging import check_folder
 from tokengraft.pipeline.embedding import (
     check_space,
@@ -31,9 +31,12 @@ _CONTROL_BYTES = (*range(1, 7), *range(0x0E, 0x1B), 0xC0, 0xC1, *range(0xF5, 0x1
 def untrained_tokens(model: str | Path, tokenizer: LoadedTokenizer) -> list[int]:
     """The ordinary tokens whose rows look as if no text ever held them."""
     checkpoint, vocabulary = open_checkpoint(model), tokenizer.vocabulary
-    if any(checkpoint.folder.glob("tokenizer.json")):
-        if load_tokenizer(checkpoint.folder).vocabulary.fingerprint != vocabulary.fingerprint:
-            raise InputError(f"{model} has another tokenizer than {tokenizer.name}. Name its own.")
+    has_own = (checkpoint.folder / TOKENIZER).is_file()
+    if (
+        has_own
+        and load_tokenizer(checkpoint.folder).vocabulary.fingerprint != vocabulary.fingerprint
+    ):
+        raise InputError(f"{model} has another tokenizer than {tokenizer.name}. Name its own.")
     tensors = [tensor for tensor in token_tensors(checkpoint, vocabulary) if tensor.width > 1]
     size = min(len(vocabulary), *(tensor.rows for tensor in tensors))
     embedding, head = tensors[0], tensors[-1]

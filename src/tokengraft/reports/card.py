@@ -62,7 +62,8 @@ def model_card(report: AdaptReport) -> str:
         f"# {_escaped(host)}, adapted to {_escaped(donors)}",
         _escaped(" ".join(gain_and_cost(report))) + " Every other id is the host's.",
         f"**{REDO_NOTICE}** {weights} The host's licence applies.",
-        f"Vocabulary fingerprint: `{report.fingerprint}`\n\nThe host's: `{report.host_fingerprint}`",
+        f"Vocabulary fingerprint: `{report.fingerprint}`\n\nThe host's: "
+        f"`{report.host_fingerprint}`",
         _markdown(tables.script_table(report.scripts)),
         _markdown(tables.text_table("Evaluation text", report.texts)),
         _markdown(tables.text_table("Built-in probe", report.probe)),

@@ -189,7 +189,10 @@ def _(report: results.RepairReport) -> Parts:
     yield from _findings("Bridges", report.bridges)
     yield from _findings("Left dead", report.left)
     changed = [(s.name, "|".join(s.before), "|".join(s.after)) for s in report.changed_texts[:10]]
-    title = f"Text that now encodes differently: any that holds one of {len(report.changed_texts):,} spellings"
+    title = (
+        "Text that now encodes differently: any that holds one of "
+        f"{len(report.changed_texts):,} spellings"
+    )
     yield tables.Table(title, ("text", "before", "after"), changed, (0, 1, 2))
     yield tables.text_table("Text", report.texts)
     yield (
@@ -202,7 +205,10 @@ def _(report: results.RepairReport) -> Parts:
 @_parts.register
 def _(report: results.TrainReport) -> Parts:
     kind = "byte-level" if report.byte_level else "character"
-    yield f"Wrote {report.output}: a {kind} BPE of {report.size:,} tokens and {report.merges:,} merges."
+    yield (
+        f"Wrote {report.output}: a {kind} BPE of {report.size:,} tokens and {report.merges:,} "
+        "merges."
+    )
 
 
 @_parts.register
@@ -219,7 +225,10 @@ def _(report: results.ExportReport) -> Parts:
 
 @_parts.register
 def _(report: results.EmbedReport) -> Parts:
-    yield f"Set {report.rows:,} rows of {', '.join(report.tensors)} in {report.output} ({report.method})."
+    yield (
+        f"Set {report.rows:,} rows of {', '.join(report.tensors)} in {report.output} "
+        f"({report.method})."
+    )
     yield "Until it is trained further, the model writes the new language worse than before."
 
 
@@ -227,5 +236,6 @@ def _(report: results.EmbedReport) -> Parts:
 def _(report: results.HealReport) -> Parts:
     yield (
         f"Trained {report.rows:,} rows on {report.tokens:,} tokens in {report.minutes:.1f} minutes "
-        f"({report.device}): loss {report.first_loss:.2f} → {report.last_loss:.2f}, in {report.output}."
+        f"({report.device}): loss {report.first_loss:.2f} → {report.last_loss:.2f}, in "
+        f"{report.output}."
     )

@@ -22,7 +22,7 @@ class WitnessSearch:
         self.found: dict[int, str] = {}
 
     def alone(self, tokens: Collection[int]) -> list[int]:
-        """Try each token's own text. This and the other searches return the tokens still missing."""
+        """Try each token's own text. Every search returns the tokens still missing."""
         texts = self._vocabulary.texts
         return self._try([(t, (texts[t] or b"").decode(errors="ignore")) for t in tokens], tokens)
 

@@ -1,0 +1,120 @@
+"""Whole-process time and peak memory, beside bpe-continue and the trainer of `tokenizers`.
+
+Usage: python benchmarks/speed.py [--write] [SECTION ...]
+"""
+
+import sys
+from pathlib import Path
+
+from harness import (
+    ROOT,
+    TOKENGRAFT,
+    adapt,
+    host,
+    measure,
+    peer,
+    plain,
+    publish,
+    run_sections,
+    unpacked_corpus,
+)
+
+TRAINER = """
+import sys
+from tokenizers import Tokenizer, models, trainers
+host, tokens, corpus = sys.argv[1:]
+base, fresh = Tokenizer.from_file(host), Tokenizer(models.BPE())
+fresh.normalizer, fresh.pre_tokenizer = base.normalizer, base.pre_tokenizer
+fresh.train([corpus], trainers.BpeTrainer(vocab_size=int(tokens), show_progress=False))
+"""
+
+
+def generated(corpus: Path, copies: int, output: Path) -> Path:
+    """In a process of its own: a child's peak memory would start at this one's."""
+    measure(sys.executable, ROOT / "benchmarks" / "generate.py", "text", corpus, copies, output)
+    return output
+
+
+def runs(scratch: Path) -> None:
+    corpus = unpacked_corpus(scratch / "uk.txt")
+    adapt("quickstart", scratch / "out", {"prune.tail": 100})  # so that numba has compiled
+    works = [
+        ("Gemma-3, 60,000 tokens", "gemma3", 60_000, corpus),
+        ("Aya, 32,000 tokens", "aya_expanse", 32_000, corpus),
+        (
+            "Aya, ten times the text",
+            "aya_expanse",
+            32_000,
+            generated(corpus, 10, scratch / "ten.txt"),
+        ),
+    ]
+    rows, profiles = [], []
+    for label, name, tokens, text in works:
+        theirs = peer(name, tokens, text, scratch / "peer.json")
+        ours = adapt("qwen3-uk", scratch / "out", plain(name, tokens, text))
+        rows.append([label, theirs, ours, f"**{ours.seconds / theirs.seconds:.2f}**"])
+        profiles.append(ours.report["seconds"])
+    publish("runs", ["Work", "`bpe-continue`", "tokengraft", "Ratio of times"], rows)
+    stages = list(profiles[0])
+    seconds = [
+        [work[0], *(f"{p[stage]:.1f}" for stage in stages)]
+        for work, p in zip(works, profiles, strict=True)
+    ]
+    publish("stages", ["Seconds in", *stages], seconds)
+
+
+def training(scratch: Path) -> None:
+    corpus, aya = unpacked_corpus(scratch / "uk.txt"), host("aya_expanse")
+    theirs = measure(sys.executable, "-c", TRAINER, aya / "tokenizer.json", 32_000, corpus)
+    ours = measure(TOKENGRAFT, "train", corpus, "--host", aya, "-o", scratch / "own", "--quiet")
+    row = [
+        "32,000 tokens behind Aya's pipeline",
+        theirs,
+        ours,
+        f"**{ours.seconds / theirs.seconds:.2f}**",
+    ]
+    publish(
+        "training", ["Work", "`tokenizers`' trainer", "`tokengraft train`", "Ratio of times"], [row]
+    )
+
+
+def counting(scratch: Path) -> None:
+    corpus = unpacked_corpus(scratch / "uk.txt")
+    large = generated(corpus, 66, scratch / "large.txt")
+    one_line = scratch / "line.txt"
+    measure(sys.executable, ROOT / "benchmarks" / "generate.py", "line", corpus, 14, one_line)
+    rows = []
+    for label, path in (("Generated text", large), ("One line", one_line)):
+        run = measure(
+            TOKENGRAFT, "count", path, "-o", scratch / "counts.parquet", "--json", "--quiet"
+        )
+        size = path.stat().st_size
+        rate = f"**{size / run.seconds / 1e6:.0f} MB/s**"
+        rows.append([f"{label}, {size / 1e9:.1f} GB", f"{run.report['distinct']:,}", run, rate])
+    publish("counting", ["Text", "Distinct words", "`tokengraft count`", "Rate"], rows)
+
+
+def commands(scratch: Path) -> None:
+    gemma, page = host("gemma3"), scratch / "audit.html"
+    audit = f"import tokengraft; tokengraft.audit({str(gemma)!r}, html={str(page)!r})"
+    read = (
+        "import sys; from tokengraft.formats.loading import *; load_tokenizer(sys.argv[1]).engine"
+    )
+    rows = [["`tokengraft --help`", f"{measure(TOKENGRAFT, '--help').seconds:.2f} s"]]
+    audited = measure(sys.executable, "-c", audit)
+    rows.append([f"Auditing Gemma-3, with a page of {page.stat().st_size / 1e3:.0f} kB", audited])
+    for label, source, format_ in (
+        ("Gemma-3", gemma, "sentencepiece"),
+        ("Gemma-3", gemma, "gguf"),
+        ("Aya", host("aya_expanse"), "tiktoken"),
+    ):
+        export = [TOKENGRAFT, "export", source, "--format", format_, "-o", scratch / format_]
+        rows.append(
+            [f"Exporting {label} as {format_}, with its check", measure(*export, "--quiet")]
+        )
+        rows.append(["Reading that back", measure(sys.executable, "-c", read, scratch / format_)])
+    publish("commands", ["Work", "Run"], rows)
+
+
+if __name__ == "__main__":
+    run_sections({f.__name__: f for f in (runs, training, counting, commands)})
