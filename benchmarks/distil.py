@@ -21,7 +21,8 @@ from tokengraft.embeddings.models import leading_id, load_model, pick_device
 from tokengraft.formats.changes import read_changes
 from tokengraft.formats.checkpoint import open_checkpoint
 from tokengraft.formats.loading import load_tokenizer
-from tokengraft.pipeline.healing import add_to_rows, training_batches, training_lines
+from tokengraft.pipeline.healing import add_to_rows
+from tokengraft.pipeline.healing_text import training_batches, training_lines
 from tokengraft.recipe import parse_sources
 
 

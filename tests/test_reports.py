@@ -110,6 +110,8 @@ def test_the_adapt_and_compare_pages_in_a_browser(browse, recipe, small_host, tm
         assert page.locator(".sample").count() == 2
         assert page.locator(".bars i.gain").bounding_box()["width"] > 50
         assert not page.locator("img").count()
+    page.select_option("#reason", "character")
+    assert "ї" in page.locator("#findings bdi").all_text_contents()
     assert page.locator("svg circle").count() == len(report.curves[0].new_tokens)
     assert "<img" not in (report.output / "README.md").read_text(encoding="utf-8").replace(
         "\\<", ""

@@ -98,12 +98,12 @@ class Alphabet:
 
 
 _ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
-_BLANKS = "\u115f\u1160\u2800\u3164\uffa0"
+_BLANKS = frozenset("\u115f\u1160\u2800\u3164\uffa0")
 
 
 def visible(text: str) -> str:
     """Text with control, direction and other unseen characters written as escapes."""
-    if text.isascii() and text.isprintable():
+    if text.isprintable() and _BLANKS.isdisjoint(text):
         return text
     return "".join(map(_visible_character, text))
 

@@ -175,7 +175,7 @@ def test_a_shipped_sentencepiece_model_follows_the_surgery(adapted, name):
         e.tokens
         for e in hosts.engine_of(adapted(name)).encode_batch(lines, add_special_tokens=False)
     ]
-    assert len(differing(ours, theirs)) <= 2  # ties, which rounding decides
+    assert not differing(map(sorted, ours), map(sorted, theirs))  # another order is a tie
     assert not tokengraft.audit(adapted(name)).structure
 
 

@@ -63,8 +63,11 @@ def load_tokenizer(
         raise InputError(
             f"{path} is broken: {fatal.message}. `tokengraft audit` lists all that is wrong in it."
         )
-    patterns = (*VOCABULARY_PATTERNS[1:], "merges.txt") if at_home else ()
-    shipped = {file.name: file for name in patterns for file in sorted(path.parent.glob(name))}
+    # Beside any other format, a second model is another tokenizer and no copy of this one.
+    copies = (*VOCABULARY_PATTERNS[1:], "merges.txt") if path.name == TOKENIZER else ()
+    own = [path] if at_home and path.name != TOKENIZER else []
+    own += [path.with_name("merges.txt")] if path.name == "vocab.json" else []
+    shipped = {f.name: f for f in (*own, *(f for p in copies for f in sorted(path.parent.glob(p))))}
     return LoadedTokenizer(str(reference), path, vocabulary, faults, source, side_files, shipped)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from tokengraft import split_patterns
 from tokengraft.alphabet import stages
+from tokengraft.engine import FrontEnd
 from tokengraft.errors import InputError, suggestion
 from tokengraft.formats.tokenizer_json import MAX_TOKEN_CHARACTERS
 from tokengraft.vocabulary import Vocabulary
@@ -111,7 +112,8 @@ class Spacing:
         leading = squeezes = False
         character_map = b""
         settings = vocabulary.settings
-        for step in (*stages(settings.get("normalizer")), *stages(settings.get("pre_tokenizer"))):
+        steps = [*stages(settings.get("normalizer")), *stages(settings.get("pre_tokenizer"))]
+        for step in steps[len(_COMPOSING) :] if steps[: len(_COMPOSING)] == _COMPOSING else steps:
             kind, pattern = step["type"], step.get("pattern") or {}
             if kind == "Precompiled":
                 character_map = base64.b64decode(step["precompiled_charsmap"] or "")
@@ -128,6 +130,14 @@ class Spacing:
         return cls(leading, squeezes, character_map)
 
 
+_MARK = r"[\p{Mn}&&[^\x{0C00}-\x{0DFF}]]"  # less the scripts in which two marks compose
+# The engine skips a character map's compositions in long graphemes, such as Bengali's vowels. NFC
+# makes them, and a noncharacter between marks keeps it from also reordering those.
+_COMPOSING: list[Spec] = [
+    {"type": "Replace", "pattern": {"Regex": f"(?<={_MARK})(?={_MARK})"}, "content": "\ufdd0"},
+    {"type": "NFC"},
+    {"type": "Replace", "pattern": {"String": "\ufdd0"}, "content": ""},
+]
 _SQUEEZING = (" {2,}", r"\A +| +\z")
 
 
@@ -141,6 +151,8 @@ def spaced_settings(model: Spec, spacing: Spacing | None = None) -> Spec:
     if spacing.character_map:
         encoded = base64.b64encode(spacing.character_map).decode()
         steps.append({"type": "Precompiled", "precompiled_charsmap": encoded})
+        if FrontEnd({"normalizer": steps[0]}).normalize("e\u0301") == "\u00e9":
+            steps[:0] = _COMPOSING
     if spacing.squeezes_spaces:
         steps += [replace("Regex", _SQUEEZING[0], " "), replace("Regex", _SQUEEZING[1], "")]
     steps += [{"type": "Prepend", "prepend": SPACE_MARK}] * spacing.leading_space

@@ -18,6 +18,7 @@ from tokengraft.formats.shipped import write_tokenizer_folder
 from tokengraft.formats.staging import check_folder, staged_folder, write_files
 from tokengraft.pipeline.donors import donor_report, make_claims, shortfall_warnings
 from tokengraft.pipeline.evaluation import gain_cap_warnings, read_held_out
+from tokengraft.pipeline.inspection import token_finding
 from tokengraft.pipeline.preparation import (
     Preparation,
     check_refilled,
@@ -33,10 +34,12 @@ from tokengraft.rechain import Graft
 from tokengraft.recipe import RecipeInput, load_recipe
 from tokengraft.reports.card import model_card
 from tokengraft.reports.pages import adapt_page
-from tokengraft.results import AdaptReport
+from tokengraft.results import AdaptReport, Finding
 from tokengraft.scripts import scripts_sharing
 from tokengraft.token_rule import leading_fragment
 from tokengraft.validate.promises import Surgery
+
+_TOKENS_ON_PAGE = 5000
 
 
 def adapt(
@@ -123,11 +126,25 @@ def adapt(
         records = {
             "recipe.yaml": resolved_recipe(checked, folder, reader),
             "report.json": report.to_json(),
-            "report.html": adapt_page(report),
+            "report.html": adapt_page(report, _findings(surgery, origins)),
             "README.md": model_card(report),
         }
         write_files(staged, {name: text.encode() for name, text in records.items()})
     return report
+
+
+def _findings(surgery: Surgery, origins: Mapping[int, Mapping[str, str]]) -> list[Finding]:
+    """The host's own unbuilt tokens that are still there, and the first of the new ones."""
+    host, adapted = surgery.host.vocabulary, surgery.adapted
+    evidence = "the host's merges did not build it either; `tokengraft audit` says why"
+    inherited = [
+        token_finding(adapted, t, "inherited", "not-built", evidence)
+        for t in surgery.graph.unbuilt()
+    ]
+    return inherited + [
+        token_finding(adapted, t, "new", origins[t]["role"], f'in place of "{host.display(t)}"')
+        for t in surgery.grafted[:_TOKENS_ON_PAGE]
+    ]
 
 
 def _settle(

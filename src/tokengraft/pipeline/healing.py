@@ -1,25 +1,18 @@
 """`heal`: train an embedded model's new rows on a corpus, within a budget, resumably."""
 
 import hashlib
-import json
-import random
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
-from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tokengraft.corpus.mixture import mixture_shares
-from tokengraft.corpus.reading import sample_lines
-from tokengraft.corpus.shards import data_files
 from tokengraft.errors import InputError, require_torch
 from tokengraft.formats.changes import CHANGES, Changes, read_changes
 from tokengraft.formats.checkpoint import Checkpoint, open_checkpoint
 from tokengraft.formats.loading import LoadedTokenizer, load_tokenizer
-from tokengraft.formats.staging import check_folder, staged_file, staged_folder
+from tokengraft.formats.staging import check_folder, staged_folder
 from tokengraft.pipeline.embedding import (
     EMBEDDING,
     check_space,
@@ -28,6 +21,8 @@ from tokengraft.pipeline.embedding import (
     token_tensors,
     tokenizer_files,
 )
+from tokengraft.pipeline.healing_state import Budget, Run, SavedState, state_path
+from tokengraft.pipeline.healing_text import check_corpus, training_batches, training_lines
 from tokengraft.progress import Advance, Progress
 from tokengraft.recipe import Source, SourceInput, parse_sources
 from tokengraft.results import HealReport
@@ -35,34 +30,8 @@ from tokengraft.results import HealReport
 if TYPE_CHECKING:
     from tokengraft.embeddings.healing import Healer
 
-STATE_VERSION = 1
-_SAMPLE_BYTES = 64_000_000
 _SECONDS_BETWEEN_SAVES = 60
 _LOSSES_AVERAGED = 20
-
-
-@dataclass(frozen=True)
-class Budget:
-    tokens: int | None = None
-    minutes: float | None = None
-
-    def __post_init__(self) -> None:
-        given = [limit for limit in (self.tokens, self.minutes) if limit is not None]
-        if not given or not all(0 < limit < float("inf") for limit in given):
-            raise InputError("`heal` needs a budget above 0. Set --tokens or --minutes.")
-
-    def spent(self, run: "Run") -> float:
-        by_time = run.seconds / 60 / self.minutes if self.minutes else 0.0
-        return max(run.tokens / self.tokens if self.tokens else 0.0, by_time)
-
-
-@dataclass
-class Run:
-    steps: int = 0
-    tokens: int = 0
-    seconds: float = 0.0
-    first_losses: list[float] = field(default_factory=list)
-    last_losses: list[float] = field(default_factory=list)
 
 
 def heal(
@@ -103,17 +72,6 @@ def heal(
         add_to_rows(checkpoint, tokenizer, changes, changed, staged)
     state_path(folder).unlink(missing_ok=True)
     return report
-
-
-def check_corpus(corpus: Sequence[Source]) -> None:
-    if not corpus or not all(source.is_running_text for source in corpus):
-        raise InputError(
-            "`heal` trains on running text. Name files or a dataset, not word lists or counts."
-        )
-
-
-def state_path(output: Path) -> Path:
-    return output.resolve().with_name(f".{output.resolve().name}.heal.safetensors")
 
 
 def add_to_rows(
@@ -162,7 +120,7 @@ def train_rows(
         .read_rows(checkpoint.folder, ids[:64])
         .tobytes()
     )
-    state = _SavedState(state_path(output), identity.hexdigest())
+    state = SavedState(state_path(output), identity.hexdigest())
     run = state.load(healer)
     warnings = [f"Resumed after {run.tokens:,} tokens."] if run.steps else []
     batches = training_batches(lines, tokenizer, leading_id(tokenizer), shape)
@@ -189,7 +147,7 @@ def _train(
     batches: Iterator[np.ndarray],
     budget: Budget,
     run: Run,
-    state: "_SavedState",
+    state: SavedState,
     advance: Advance,
 ) -> None:
     advance(budget.spent(run))
@@ -210,64 +168,3 @@ def _train(
     finally:
         if run.steps:
             state.save(healer, run)
-
-
-def training_lines(corpus: Sequence[Source]) -> list[str]:
-    """A seeded sample of the sources' lines, mixed by their shares or sizes, and shuffled."""
-    sizes = [
-        len(s.text) if s.text else s.limit or sum(f.size for f in data_files(s)) for s in corpus
-    ]
-    samples = [sample_lines(source, _SAMPLE_BYTES // len(corpus)) for source in corpus]
-    held = [sum(map(len, sample)) for sample in samples]
-    if not all(held):
-        raise InputError(f"{corpus[held.index(0)].label} holds no text. Name a source with some.")
-    draw, lines = random.Random(0), []
-    for sample, size, share in zip(samples, held, mixture_shares(corpus, sizes), strict=True):
-        draw.shuffle(sample)
-        wanted = round(len(sample) * share * sum(held) / size)
-        lines += [sample[index % len(sample)].decode().strip() for index in range(wanted)]
-    draw.shuffle(lines)
-    return lines
-
-
-def training_batches(
-    lines: Sequence[str], tokenizer: LoadedTokenizer, lead: int, shape: tuple[int, int]
-) -> Iterator[np.ndarray]:
-    """Rows that each start a document, filled with lines and their leading tokens, without end."""
-    rows, length = shape
-    stream: list[int] = []
-    for start in count(0, 64):
-        for ids in tokenizer.engine.encode([lines[(start + n) % len(lines)] for n in range(64)]):
-            stream += [*ids, lead]
-        whole = len(stream) // (rows * length) * rows * length
-        for batch in np.array(stream[:whole], dtype=np.int64).reshape(-1, rows, length):
-            yield np.insert(batch, 0, lead, axis=1)
-        del stream[:whole]
-
-
-@dataclass(frozen=True)
-class _SavedState:
-    path: Path
-    identity: str
-
-    def save(self, healer: "Healer", run: Run) -> None:
-        from safetensors.torch import save_file
-
-        record = {"format_version": STATE_VERSION, "identity": self.identity, "run": asdict(run)}
-        with staged_file(self.path) as staged:
-            save_file(healer.state(), staged, {"tokengraft": json.dumps(record)})
-
-    def load(self, healer: "Healer") -> Run:
-        """Where an earlier run of the same job stopped, or the start."""
-        from safetensors import SafetensorError, safe_open
-        from safetensors.torch import load_file
-
-        try:
-            with safe_open(self.path, "pt") as file:
-                record = json.loads(file.metadata()["tokengraft"])
-        except (OSError, SafetensorError, KeyError, TypeError):
-            return Run()
-        if (record["format_version"], record["identity"]) != (STATE_VERSION, self.identity):
-            return Run()
-        healer.restore(load_file(self.path))
-        return Run(**record["run"])

@@ -13,7 +13,7 @@ from tokengraft.formats.staging import check_apart, staged_file
 from tokengraft.formats.tokenizer_json import Fault, write_tokenizer
 from tokengraft.merge_graph import MergeGraph
 from tokengraft.results import Finding
-from tokengraft.validate.pipeline_proofs import Death
+from tokengraft.validate.deaths import Death
 from tokengraft.vocabulary import Vocabulary
 
 

@@ -20,8 +20,9 @@ from tokengraft.progress import Progress
 from tokengraft.rechain import revive
 from tokengraft.recipe import SourceInput, parse_sources
 from tokengraft.results import RepairReport
+from tokengraft.validate.deaths import Death, Reason
 from tokengraft.validate.liveness import Status, Verdicts, judge_tokens
-from tokengraft.validate.pipeline_proofs import Death, PipelineProofs, Reason
+from tokengraft.validate.pipeline_proofs import PipelineProofs
 from tokengraft.validate.probe import PROBE
 from tokengraft.vocabulary import Vocabulary
 

@@ -19,7 +19,9 @@ from tokengraft.pipeline.embedding import (
     token_tensors,
     write_embedded,
 )
-from tokengraft.pipeline.healing import Budget, add_to_rows, check_corpus, state_path, train_rows
+from tokengraft.pipeline.healing import add_to_rows, train_rows
+from tokengraft.pipeline.healing_state import Budget, state_path
+from tokengraft.pipeline.healing_text import check_corpus
 from tokengraft.progress import Progress
 from tokengraft.recipe import Recipe, Source
 from tokengraft.results import EmbedReport, HealReport

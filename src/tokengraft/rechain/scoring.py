@@ -14,6 +14,7 @@ from tokengraft.ragged import Ragged
 from tokengraft.rechain.graft import Candidate, Graft, Outcome
 from tokengraft.vocabulary import Vocabulary
 
+_SPREAD = 0.2
 _MARGIN = 0.02  # well above what a runtime's 32-bit sums can lose
 
 
@@ -71,6 +72,8 @@ def _scores(vocabulary: Vocabulary, chosen: Sequence[Candidate]) -> np.ndarray:
     live, live_texts = _live_tokens(vocabulary, lattice, scores)
     new = scores[size:]
     new[:] = [max(floor, usual if c.score is None else c.score) for c in chosen]
+    # Equal scores would make paths tie, and runtimes break ties differently.
+    new += np.random.default_rng(0).uniform(0, _SPREAD, len(new))
     ceilings = np.zeros(len(chosen))
     while True:
         rivals = path_scores(lattice.split(new_texts, scores, whole=False), scores)

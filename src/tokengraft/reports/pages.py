@@ -58,7 +58,17 @@ def _change_chart(title: str, texts: Sequence[TextChange]) -> dict[str, Any] | N
     return bar_chart(title, rows, note=f"Not one id changed: {', '.join(same)}" if same else "")
 
 
-def adapt_page(report: AdaptReport) -> str:
+def _donor_findings(report: AdaptReport) -> list[Finding]:
+    return [
+        Finding("donor", outcome, f"{donor.name}: one of {donor.outcomes[outcome]:,}", text=text)
+        for donor in report.donors
+        for outcome, texts in donor.examples.items()
+        if outcome != "grafted"
+        for text in texts
+    ]
+
+
+def adapt_page(report: AdaptReport, findings: Sequence[Finding]) -> str:
     best = min(report.texts, key=lambda text: text.change_percent, default=None)
     worst = max([*report.texts, *report.probe], key=lambda text: text.change_percent)
     figures = [(f"{report.replaced:,}", f"of {report.size:,} ids replaced")]
@@ -74,16 +84,10 @@ def adapt_page(report: AdaptReport) -> str:
     figures.append((f"{report.tokens_checked:,}", "tokens checked; none was killed"))
     scripts = [s for s in report.scripts if s.added or s.removed][:_MOST_SCRIPTS]
     by_script = [(s.script, [s.before, s.after], f"{s.before:,} → {s.after:,}") for s in scripts]
-    refused = [
-        Finding("donor", outcome, f"{donor.name}: one of {donor.outcomes[outcome]:,}", text=text)
-        for donor in report.donors
-        for outcome, texts in donor.examples.items()
-        if outcome != "grafted"
-        for text in texts
-    ]
     return _render(
         f"{_short(report.host)}, adapted to {', '.join(donor.name for donor in report.donors)}",
-        refused,
+        [*_donor_findings(report), *findings],
+        findings_note="The first new tokens are listed here, and all of them in changes.json.",
         figures=figures,
         notes=[" ".join(gain_and_cost(report)), REDO_NOTICE],
         warnings=report.warnings,

@@ -9,8 +9,9 @@ import numpy as np
 from tokengraft.engine import Engine
 from tokengraft.merge_graph import MergeGraph
 from tokengraft.scripts import split_partial
+from tokengraft.validate.deaths import Death
 from tokengraft.validate.model_proofs import MergeProofs, outscored, too_long
-from tokengraft.validate.pipeline_proofs import Death, PipelineProofs
+from tokengraft.validate.pipeline_proofs import PipelineProofs
 from tokengraft.validate.witness import WitnessSearch
 
 

@@ -9,7 +9,7 @@ from tokengraft.bpe import BpeEncoder, missing_unit
 from tokengraft.lattice import Lattice, path_scores
 from tokengraft.merge_graph import MergeGraph
 from tokengraft.ragged import Ragged
-from tokengraft.validate.pipeline_proofs import Death, Reason
+from tokengraft.validate.deaths import Death, Reason
 from tokengraft.vocabulary import Vocabulary
 
 
