@@ -81,7 +81,7 @@ def many_parts(monkeypatch, cold_cache):
     blocks, count_chunks = [], counting.count_chunks
     monkeypatch.setattr(lines, "BLOCK_BYTES", 2000)
     monkeypatch.setattr(counting.Resources, "stretch", 5000)
-    monkeypatch.setattr(counting, "count_chunks", lambda b: blocks.append(b) or count_chunks(b))
+    monkeypatch.setattr(counting, "count_chunks", lambda *b: blocks.extend(b) or count_chunks(*b))
     return blocks
 
 

@@ -17,7 +17,7 @@ from tokengraft.guard import segmentations
 from tokengraft.merge_graph import MergeGraph
 from tokengraft.pretokenize import PreTokenizer
 from tokengraft.ragged import Ragged
-from tokengraft.scripts import resolve_script, split_partial, token_scripts
+from tokengraft.scripts import resolve_script, scripts_of_tokens, split_partial, token_scripts
 from tokengraft.split_patterns import BY_NAME, DEEPSEEK3
 
 MIXED = "aAsSt'’-.,«1٣абвГҐїи\u0306\u0301कि्中。😊▁\xa0ﬁ"
@@ -119,6 +119,15 @@ def test_every_slice_of_utf8_is_recognised(whole, data):
 )
 def test_bytes_outside_utf8_are_recognised(broken):
     assert split_partial(broken) is None
+
+
+@given(
+    st.lists(
+        st.none() | st.binary(max_size=4) | st.text(MIXED, max_size=3).map(str.encode), min_size=1
+    )
+)
+def test_scripts_in_bulk_are_those_of_each_token(texts):
+    assert scripts_of_tokens(texts) == list(map(token_scripts, texts))
 
 
 def test_script_names_in_any_case_or_as_codes():

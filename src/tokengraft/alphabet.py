@@ -3,11 +3,15 @@
 Everywhere else a token is its *text*: UTF-8 bytes, with a plain space where a word begins.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import unicodedataplus as ucd
+
+from tokengraft.ragged import Ragged, offsets_of
+from tokengraft.scripts import code_points
 
 
 def _byte_characters() -> str:
@@ -70,6 +74,20 @@ class Alphabet:
         core, starts_word, ends_word = self.strip_affixes(spelling)
         text = self.plain_text(core)
         return None if text is None else b" " * starts_word + text + b" " * ends_word
+
+    def texts(self, spellings: Sequence[str | None]) -> list[bytes | None]:
+        """`text` of each. A byte-level vocabulary is converted in one piece, for speed."""
+        if not self.byte_level or self.continuation or self.word_end:
+            return [None if spelling is None else self.text(spelling) for spelling in spellings]
+        points = code_points("".join(filter(None, spellings)))
+        units = np.array([*_TO_LATIN1, 0x100], dtype=np.uint16)[np.minimum(points, len(_TO_LATIN1))]
+        offsets = offsets_of(np.array([len(spelling or "") for spelling in spellings], dtype=int))
+        texts: list[bytes | None] = [*Ragged(units.astype(np.uint8), offsets).byte_rows()]
+        for row in np.flatnonzero(
+            Ragged(units, offsets).any(units > 0xFF) | (np.diff(offsets) == 0)
+        ):
+            texts[row] = b"" if spellings[row] == "" else None
+        return texts
 
     def strip_affixes(self, spelling: str) -> tuple[str, bool, bool]:
         """A spelling without its marks, and whether they tie it to a word's start or end."""

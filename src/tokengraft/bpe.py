@@ -1,16 +1,19 @@
 """Byte-pair encoding of many texts at once, exactly as `tokenizers` runs the merges."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from tokengraft.alphabet import BYTE_CHARACTERS
 from tokengraft.compiled import EMPTY, compiled, new_table, slot_of
+from tokengraft.cores import available_cores
 from tokengraft.ragged import Ragged
 from tokengraft.scripts import CODE_POINTS
 from tokengraft.vocabulary import Vocabulary
 
 NO_RANK = np.iinfo(np.int32).max
+_BATCH_ROWS = 50_000
 
 
 def missing_unit(symbol: int) -> int:
@@ -58,6 +61,11 @@ class BpeEncoder:
 
     def encode_with_last_ranks(self, texts: Ragged) -> tuple[Ragged, np.ndarray]:
         """The pieces of each text, and the rank of the last merge that fired in it, or -1."""
+        if len(texts) > _BATCH_ROWS:
+            batches = [texts.part(at, at + _BATCH_ROWS) for at in range(0, len(texts), _BATCH_ROWS)]
+            with ThreadPoolExecutor(available_cores()) as pool:
+                pieces, ranks = zip(*pool.map(self.encode_with_last_ranks, batches), strict=True)
+            return Ragged.concatenate(pieces), np.concatenate(ranks)
         symbols = self.symbols(texts)
         values, offsets = symbols.values, symbols.offsets.copy()
         last_ranks = np.full(len(symbols), -1, dtype=np.int32)

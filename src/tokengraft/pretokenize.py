@@ -5,7 +5,9 @@ alike, so chunks of one *shape* (their sequence of classes) are cut in the same 
 asked once per shape. Chunks that it might rewrite are put to it one by one.
 """
 
+import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +21,8 @@ from tokengraft.word_counts import WordCounts, arrow_rows
 
 _UNSEEN, _REWRITTEN = 0, 1
 _BATCH_BYTES = 1 << 20
+_THREADS = 2  # about half of the work holds the GIL
+_SHAPES_REMEMBERED = 200_000
 _SPACE, _APOSTROPHE = ord(" "), ord("'")
 Cut = tuple[int, int, int]  # whether a space leads, and the span of the chunk's characters
 
@@ -31,18 +35,24 @@ class PreTokenizer:
         self._class_of = np.zeros(CODE_POINTS, dtype=np.uint16)
         self._runs_whole = np.zeros(1 << 16, dtype=bool)
         self._classes: dict[object, int] = {}
+        self._asking = threading.Lock()
         self._cuts: dict[bytes, list[Cut] | None] = {}
 
     def split(self, counts: WordCounts) -> Iterator[tuple[Ragged, np.ndarray]]:
         """Batches of pre-tokens as text, each with the weight of the chunk it came from."""
-        for chunks, weights in counts.batches(_BATCH_BYTES):
-            pre_tokens, origins = self.split_chunks(chunks)
-            yield pre_tokens, weights[origins]
+
+        def weighted(batch: tuple[Ragged, np.ndarray]) -> tuple[Ragged, np.ndarray]:
+            pre_tokens, origins = self.split_chunks(batch[0])
+            return pre_tokens, batch[1][origins]
+
+        with ThreadPoolExecutor(_THREADS) as pool:
+            yield from pool.map(weighted, counts.batches(_BATCH_BYTES))
 
     def split_chunks(self, chunks: Ragged) -> tuple[Ragged, np.ndarray]:
         """The pre-tokens of some chunks, and the row of the chunk that each came from."""
         points = chunks.decoded()
-        classes = self._classify(points.values)
+        with self._asking:
+            classes = self._classify(points.values)
         # English contractions are the one place where split patterns name single letters.
         special = classes == _REWRITTEN
         special[:-1] |= (points.values[:-1] == _APOSTROPHE) & (points.values[1:] < 0x80)
@@ -112,14 +122,14 @@ class PreTokenizer:
         shape_of = encoded.indices.to_numpy().astype(np.int64)
         examples = np.empty(len(encoded.dictionary), dtype=np.int64)
         examples[shape_of] = rows
-        found = []
+        found, known = [], self._cuts
         for shape, row in zip(encoded.dictionary.to_pylist(), examples.tolist(), strict=True):
-            if shape not in self._cuts:
+            if shape not in known:
                 example = short.values[short.offsets[row] : short.offsets[row + 1]]
-                self._cuts[shape] = self._ask(example.tobytes().decode("utf-32-le"))
-            found.append(self._cuts[shape])
-        if len(self._cuts) > 200_000:
-            self._cuts.clear()
+                known[shape] = self._ask(example.tobytes().decode("utf-32-le"))
+            found.append(known[shape])
+        if len(known) > _SHAPES_REMEMBERED:
+            self._cuts = {}
         flat = np.array([cut for cuts in found for cut in cuts or ()], dtype=np.int64)
         lengths = np.array([len(cuts or ()) for cuts in found], dtype=np.int64)
         unaligned = np.array([cuts is None for cuts in found], dtype=bool)

@@ -1,6 +1,6 @@
 """Unicode scripts of characters, and of tokens that may start or end inside a character."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 
 import numpy as np
@@ -143,6 +143,26 @@ def token_scripts(text: bytes | None) -> frozenset[str]:
         if len(possible) == 1 and NO_SCRIPT not in possible:
             return possible
     return _interned(scripts)
+
+
+def scripts_of_tokens(texts: Sequence[bytes | None]) -> list[frozenset[str]]:
+    """`token_scripts` of each. Those of whole characters in one script are told in bulk."""
+    decoded = [(text or b"").decode(errors="replace") + " " for text in texts]
+    points = code_points("".join(decoded))
+    used = np.flatnonzero(np.bincount(points)).tolist()
+    names = sorted(scripts_in("".join(map(chr, used))))
+    number = np.full(CODE_POINTS, -1, dtype=np.int16)
+    number[used] = [names.index(s) if (s := script_of(chr(point))) else -1 for point in used]
+    number[0xFFFD] = len(names)  # a cut character needs a closer look
+    sizes = np.array(list(map(len, decoded)), dtype=int)
+    numbers, starts = number[points], np.cumsum(sizes) - sizes
+    highest = np.maximum.reduceat(numbers, starts)
+    lowest = np.minimum.reduceat(np.where(numbers < 0, len(names), numbers), starts)
+    choices = [*(_interned(frozenset({name})) for name in names), _NONE, _NONE]
+    found = [choices[index] for index in highest.tolist()]
+    for row in np.flatnonzero((highest > lowest) | (highest == len(names))).tolist():
+        found[row] = token_scripts(texts[row])
+    return found
 
 
 @cache

@@ -10,7 +10,7 @@ from typing import Any, Literal, cast
 import numpy as np
 
 from tokengraft.alphabet import BYTE_CHARACTERS, FALLBACK_TOKENS, Alphabet, readable, visible
-from tokengraft.scripts import token_scripts
+from tokengraft.scripts import scripts_of_tokens
 
 Kind = Literal["BPE", "Unigram", "WordPiece"]
 Merge = tuple[int, int, int]  # the ids of the left part, the right part and the result
@@ -51,7 +51,7 @@ class Vocabulary:
             settings,
             alphabet,
             tokens,
-            [None if token is None else alphabet.text(token) for token in tokens],
+            alphabet.texts(tokens),
             merge_array(()) if merges is None else merges,
             padded_scores,
         )
@@ -67,11 +67,10 @@ class Vocabulary:
 
     @cached_property
     def scripts(self) -> list[frozenset[str]]:
-        reserved = self.reserved
-        return [
-            token_scripts(None if index in reserved else text)
-            for index, text in enumerate(self.texts)
-        ]
+        texts = list(self.texts)
+        for index in self.reserved:
+            texts[index] = None
+        return scripts_of_tokens(texts)
 
     @property
     def model(self) -> Mapping[str, Any]:

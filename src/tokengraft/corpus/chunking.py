@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokengraft.ragged import Ragged, spans
-from tokengraft.word_counts import WordCounts, arrow_rows
+from tokengraft.word_counts import WordCounts, arrow_rows, ragged_rows
 
 MAX_CHUNK_BYTES = 256
 # Scripts without spaces would make every sentence a chunk, so these marks start a new one.
@@ -36,11 +36,10 @@ def cut_chunks(block: bytes) -> Ragged:
     return Ragged(data, offsets)
 
 
-def count_chunks(block: bytes) -> WordCounts:
-    counted = pc.value_counts(arrow_rows(cut_chunks(block)))
+def count_chunks(*blocks: bytes) -> WordCounts:
+    rows = [arrow_rows(cut_chunks(block)) for block in blocks]
+    counted = pc.value_counts(pa.chunked_array(rows, pa.large_binary()))
+    found = ragged_rows(counted.field(0))
+    is_blank = (found.lengths == 1) & (found.values[found.offsets[:-1]] <= 0x20)
     chunks = counted.field(0).view(pa.large_string())
-    counts = WordCounts(chunks, counted.field(1).to_numpy())
-    return counts.where(~pc.is_in(chunks, _BLANKS).to_numpy(zero_copy_only=False))
-
-
-_BLANKS = pa.array([chr(byte) for byte in range(0x21)], pa.large_string())
+    return WordCounts(chunks, counted.field(1).to_numpy()).where(~is_blank)

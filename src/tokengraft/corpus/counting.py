@@ -14,8 +14,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import FileLock
 from platformdirs import user_cache_path
@@ -31,7 +32,6 @@ from tokengraft.formats.staging import staged_file
 from tokengraft.progress import Advance, Progress, ignore_progress
 from tokengraft.recipe import Source
 from tokengraft.recipe.schema import DEFAULT_MEMORY
-from tokengraft.word_counts import WordCounts
 
 _BYTES_PER_WORKER = 120_000_000
 _LONGEST_STRETCH = 64 << 20
@@ -61,7 +61,7 @@ class Resources:
     @property
     def stretch(self) -> int:
         """Bytes of text per part. All-distinct text takes a dozen times that while it is summed."""
-        return max(BLOCK_BYTES, min(_LONGEST_STRETCH, self.memory // (24 * self.threads)))
+        return max(BLOCK_BYTES, min(_LONGEST_STRETCH, self.memory // (14 * self.threads)))
 
 
 @dataclass(frozen=True)
@@ -132,8 +132,8 @@ def _count_here(
 ) -> list[Path]:
     stop = threading.Event()
     threads = resources.threads
-    # With few shards, the cores that they leave idle count their blocks.
-    helpers = 1 if len(shards) >= 2 * threads else -(-threads // len(shards))
+    # With few shards, the cores that they leave idle count their stretches.
+    helpers = -(-threads // len(shards))
     with ThreadPoolExecutor(threads) as pool:
         jobs = [
             pool.submit(
@@ -151,54 +151,60 @@ def _count_here(
 def count_shard(
     shard: Shard,
     stem: Path,
-    stretch: int,
+    size: int,
     threads: int = 1,
     advance: Advance = ignore_progress,
     stop: threading.Event | None = None,
 ) -> list[Path]:
-    """Count a shard into part files, leaving those that an earlier run finished."""
+    """Count each `size` bytes of a shard into a part file, unless an earlier run did."""
 
     def part(number: int) -> Path:
-        return stem.with_name(f"{stem.name}-{stretch}-{number}.parquet")
+        return stem.with_name(f"{stem.name}-{size}-{number}.parquet")
 
-    done = stem.with_name(f"{stem.name}-{stretch}.done")
+    done = stem.with_name(f"{stem.name}-{size}.done")
     with suppress(OSError, ValueError):
         parts = [part(number) for number in range(int(done.read_text()))]
         if all(map(_is_whole, parts)):
             advance(shard.size)
             return parts
     text = ShardText(shard)
-    blocks = iter(text)
-    reported, ended = 0, False
 
-    def next_stretch() -> Iterator[bytes]:
-        nonlocal reported, ended
-        size = 0
-        while size < stretch:
-            if stop and stop.is_set():
-                raise InterruptedError
-            if (block := next(blocks, None)) is None:
-                ended = True
-                return
-            size += len(block)
-            advance(text.consumed - reported)
-            reported = text.consumed
-            yield from _bounded(block)
+    def store(stretch: _Stretch) -> Path:
+        path = part(stretch.number)
+        if not _is_whole(path):
+            with staged_file(path) as staged:
+                write_part(count_chunks(*stretch.blocks), staged, stretch.skipped)
+        return path
 
-    for number in count():
-        skipped_before = text.damage.skipped
-        if _is_whole(part(number)):
-            deque(next_stretch(), maxlen=0)
-        else:
-            counted = [WordCounts.of({}), *_in_parallel(count_chunks, next_stretch(), threads)]
-            with staged_file(part(number)) as staged:
-                write_part(WordCounts.added(counted), staged, text.damage.skipped - skipped_before)
-        if ended:
-            break
+    parts = list(_in_parallel(store, _stretches(text, size, advance, stop), threads))
     with staged_file(done) as staged:
-        staged.write_text(str(number + 1))
-    advance(shard.size - reported)
-    return [part(each) for each in range(number + 1)]
+        staged.write_text(str(len(parts)))
+    return parts
+
+
+class _Stretch(NamedTuple):
+    number: int
+    blocks: list[bytes]
+    skipped: int
+
+
+def _stretches(
+    text: ShardText, size: int, advance: Advance, stop: threading.Event | None
+) -> Iterator[_Stretch]:
+    blocks: list[bytes] = []
+    number = held = skipped = reported = 0
+    for block in chain.from_iterable(map(_bounded, text)):
+        if stop and stop.is_set():
+            raise InterruptedError
+        if held >= size:
+            yield _Stretch(number, blocks, text.damage.skipped - skipped)
+            number, blocks, held, skipped = number + 1, [], 0, text.damage.skipped
+        blocks.append(block)
+        held += len(block)
+        advance(text.consumed - reported)
+        reported = text.consumed
+    yield _Stretch(number, blocks, text.damage.skipped - skipped)
+    advance(text.shard.size - reported)
 
 
 def _is_whole(part: Path) -> bool:
@@ -221,16 +227,16 @@ def _bounded(block: bytes) -> Iterator[bytes]:
 
 
 def _in_parallel(
-    function: Callable[[bytes], WordCounts], blocks: Iterable[bytes], threads: int
-) -> Iterator[WordCounts]:
-    """Like `map`, reading only a little ahead of the threads."""
+    store: Callable[[_Stretch], Path], stretches: Iterable[_Stretch], threads: int
+) -> Iterator[Path]:
+    """Like `map`, reading only one stretch ahead of the threads."""
     if threads == 1:
-        yield from map(function, blocks)
+        yield from map(store, stretches)
         return
     with ThreadPoolExecutor(threads) as pool:
-        running: deque[Future[WordCounts]] = deque()
-        for block in blocks:
-            running.append(pool.submit(function, block))
-            if len(running) > threads:
+        running: deque[Future[Path]] = deque()
+        for stretch in stretches:
+            if len(running) == threads:
                 yield running.popleft().result()
+            running.append(pool.submit(store, stretch))
         yield from (job.result() for job in running)

@@ -68,8 +68,11 @@ def content_hash(path: str, cache: Path) -> str:
         if known_stamp == stamp:
             return str(known_hash)
     settled = time.time() - status.st_ctime > _SETTLED_SECONDS
+    hasher = hashlib.sha256()
     with open(path, "rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
+        while block := file.read(1 << 24):  # large, so that it seldom waits for the GIL
+            hasher.update(block)
+    digest = hasher.hexdigest()
     if settled and status.st_size > 1 << 20:
         with staged_file(memo) as staged:
             staged.write_text(json.dumps([stamp, digest]))

@@ -12,7 +12,7 @@ from tokengraft.recipe import Donor, Evaluation, Source
 from tokengraft.results import TextChange
 from tokengraft.scripts import script_of
 
-_SAMPLE_BYTES = 40_000
+_SAMPLE_BYTES = 15_000
 _MANY_CUTS = 0.25  # inside a word, on average
 
 

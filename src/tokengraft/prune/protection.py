@@ -22,7 +22,7 @@ def always_kept(vocabulary: Vocabulary) -> tuple[np.ndarray, np.ndarray]:
         if text is None:
             never[index] |= vocabulary.tokens[index] is None
             continue
-        if scripts and len(text) > 5:
+        if scripts and len(text) > (2 if text.isascii() else 5):  # more than one letter
             continue
         head, whole, tail = split_partial(text) or (b"", "dead", b"")
         core = whole.removeprefix(" ") or whole

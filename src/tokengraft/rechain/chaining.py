@@ -53,6 +53,7 @@ class _Chainer:
         self._merges: list[Merge] = []
         self._rank_of: dict[tuple[int, int], int] = {}
         self._made: dict[bytes, int] = {}
+        self._known: dict[bytes, int | None] = {}
         self._revived: list[int] = []
 
     def enter(self, candidate: Candidate, host_pieces: list[int]) -> Outcome:
@@ -64,13 +65,14 @@ class _Chainer:
         room = self._slots - len(self._entries)
         if not room and self._existing(candidate.text) is None:
             return Outcome.NO_ROOM
-        ids = {self._text(piece): piece for piece in pieces}
+        texts = list(map(self._text, pieces))
+        ids = dict(zip(texts, pieces, strict=True))
         missing = [text for text, piece in ids.items() if piece < 0]
         if missing and (self._vocabulary.alphabet.byte_level or not all(map(self._owns, missing))):
             return Outcome.NO_CHARACTER
         if any(self._guard.has_symbol(ids[text]) for text in missing):
             return Outcome.GUARDED
-        steps = self._plan([self._text(piece) for piece in pieces], ids)
+        steps = self._plan(texts, ids)
         if isinstance(steps, Outcome):
             return steps
         fresh = missing + [a + b for a, b in steps if self._existing(a + b) is None]
@@ -101,7 +103,9 @@ class _Chainer:
 
     def _existing(self, text: bytes) -> int | None:
         """Two finished pieces never spell a live token, so this finds only unbuilt ones."""
-        return self._vocabulary.ids.get(self._vocabulary.alphabet.spelling(text))
+        if text not in self._known:
+            self._known[text] = self._vocabulary.ids.get(self._vocabulary.alphabet.spelling(text))
+        return self._known[text]
 
     def _text(self, piece: int) -> bytes:
         if piece >= len(self._vocabulary):

@@ -57,10 +57,20 @@ class Proof:
 
     def check_tokenizer(self) -> None:
         host, adapted = self.surgery.host.vocabulary, self.surgery.adapted
-        if self.after.tokenizer.get_vocab() != adapted.all_ids:
-            self.failures.append("stable ids: the engine reads other ids than were written")
+        # The ids of all other tokens are checked as the engine builds them.
+        rare = [*adapted.reserved, *np.flatnonzero(~self.surgery.graph.built).tolist()]
+        names = {adapted.spellings[index]: index for index in rare}
+        misread = [
+            t
+            for t, i in names.items()
+            if t is not None and self.after.tokenizer.token_to_id(t) != i
+        ]
+        self._fail("stable ids", "the engine reads other ids than were written", misread)
         holes = ([token is None for token in each.spellings] for each in (host, adapted))
-        if not eq(*holes) or self.before.tokenizer.get_vocab_size() != len(adapted.all_ids):
+        sizes = (
+            e.tokenizer.get_vocab_size(with_added_tokens=False) for e in (self.before, self.after)
+        )
+        if not (eq(*holes) and eq(*sizes)):
             self.failures.append("same size: the ids are not the host's")
             return
         changed = [
