@@ -78,10 +78,12 @@ def test_the_cache_goes_by_content(tmp_path, cold_cache):
 @pytest.fixture
 def many_parts(monkeypatch, cold_cache):
     """Count in small steps, and record the blocks that are counted."""
-    blocks, count_chunks = [], counting.count_chunks
+    blocks, count_part = [], counting.count_part
     monkeypatch.setattr(lines, "BLOCK_BYTES", 2000)
     monkeypatch.setattr(counting.Resources, "stretch", 5000)
-    monkeypatch.setattr(counting, "count_chunks", lambda *b: blocks.extend(b) or count_chunks(*b))
+    monkeypatch.setattr(
+        counting, "count_part", lambda b, *to: blocks.extend(b) or count_part(b, *to)
+    )
     return blocks
 
 
@@ -95,15 +97,15 @@ def many_parts(monkeypatch, cold_cache):
 def test_an_interrupted_count_resumes(
     corpus, tmp_path, monkeypatch, many_parts, cold_cache, failure, raised
 ):
-    write, written = counting.write_part, []
+    write, written = counting.count_part, []
 
-    def failing(counts, path, skipped):
-        written.append(write(counts, path, skipped))
+    def failing(blocks, path, skipped):
+        written.append(write(blocks, path, skipped))
         if len(written) == 6:
             path.write_bytes(path.read_bytes()[:50])
             raise failure
 
-    monkeypatch.setattr(counting, "write_part", failing)
+    monkeypatch.setattr(counting, "count_part", failing)
     with pytest.raises(raised):
         tokengraft.count(corpus, tmp_path / "counts.parquet", workers=1)
     assert not [*tmp_path.glob("*counts*"), *cold_cache.glob("counts/*.parquet")]

@@ -36,9 +36,9 @@ def cut_chunks(block: bytes) -> Ragged:
     return Ragged(data, offsets)
 
 
-def count_chunks(*blocks: bytes) -> WordCounts:
-    rows = [arrow_rows(cut_chunks(block)) for block in blocks]
-    counted = pc.value_counts(pa.chunked_array(rows, pa.large_binary()))
+def count_chunks(block: bytes) -> WordCounts:
+    """Count a little text in memory. `count_files` does it for corpora."""
+    counted = pc.value_counts(arrow_rows(cut_chunks(block)))
     found = ragged_rows(counted.field(0))
     is_blank = (found.lengths == 1) & (found.values[found.offsets[:-1]] <= 0x20)
     chunks = counted.field(0).view(pa.large_string())

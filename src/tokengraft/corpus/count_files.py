@@ -15,23 +15,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from tokengraft.corpus.chunking import cut_chunks
 from tokengraft.errors import InputError, first_line
-from tokengraft.word_counts import WordCounts
+from tokengraft.word_counts import WordCounts, arrow_rows
 
 COUNTS_VERSION = 1
 _METADATA_KEY = b"tokengraft"
-_SCHEMA = pa.schema([("chunk", pa.large_string()), ("count", pa.int64())])
+_COLUMNS = ["chunk", "count"]
 
 
 def _metadata(skipped: int) -> str:
     return json.dumps({"format": "counts", "format_version": COUNTS_VERSION, "skipped": skipped})
 
 
-def write_part(counts: WordCounts, path: Path, skipped: int = 0) -> None:
-    """Unsorted counts, to be added up later."""
-    schema = _SCHEMA.with_metadata({_METADATA_KEY: _metadata(skipped)})
-    table = pa.table([counts.chunks, counts.weights], schema=schema)
-    pq.write_table(table, path, use_dictionary=["count"], write_statistics=False)
+def count_part(blocks: Sequence[bytes], output: Path, skipped: int = 0) -> None:
+    """Count blocks of text, on one core, into an unsorted file to be added up later."""
+    rows = [arrow_rows(cut_chunks(block)).view(pa.large_string()) for block in blocks]
+    text = pa.table({"chunk": pa.chunked_array(rows, pa.large_string())})
+    # Only the rows of lone whitespace sort before a space's.
+    query = "SELECT chunk, count(*) AS count FROM text GROUP BY chunk HAVING chunk > ' '"
+    _write_query(query, output, skipped, {"threads": 1}, text)
 
 
 def read_metadata(path: Path | str) -> Mapping[str, Any]:
@@ -41,7 +44,7 @@ def read_metadata(path: Path | str) -> Mapping[str, Any]:
         version, names = metadata["format_version"], file.schema.names
     except (OSError, pa.ArrowException, KeyError, ValueError, TypeError):
         version, names = None, []
-    if not isinstance(version, int) or (version <= COUNTS_VERSION and names != _SCHEMA.names):
+    if not isinstance(version, int) or (version <= COUNTS_VERSION and names != _COLUMNS):
         raise InputError(
             f"{path} is not a whole counts file. Make one with `tokengraft count`; a list of "
             "words and counts goes under `frequencies`."
@@ -53,36 +56,40 @@ def read_metadata(path: Path | str) -> Mapping[str, Any]:
 
 def add_up(parts: Sequence[Path], output: Path, memory: int, workers: int) -> None:
     """Sum counts exactly. What does not fit in memory spills to disk beside the output."""
+    skipped = sum(read_metadata(part)["skipped"] for part in parts)
+    files = ", ".join(_quoted(_literal(part)) for part in parts)
+    query = f"""
+        SELECT chunk, sum(count)::BIGINT AS count
+        FROM read_parquet([{files}], hive_partitioning = false)
+        GROUP BY chunk ORDER BY count DESC, md5_number(chunk)
+    """
+    settings = {
+        "memory_limit": f"{max(memory // 2, 150_000_000)}B",
+        "threads": max(1, min(workers, memory // 500_000_000)),
+    }
+    _write_query(query, output, skipped, settings)
+
+
+def _write_query(
+    query: str, output: Path, skipped: int, settings: dict[str, Any], text: pa.Table | None = None
+) -> None:
     import duckdb
 
-    skipped = sum(read_metadata(part)["skipped"] for part in parts)
+    options = f"FORMAT parquet, KV_METADATA {{tokengraft: {_quoted(_metadata(skipped))}}}"
     with tempfile.TemporaryDirectory(dir=output.parent) as spill:
-        settings: dict[str, Any] = {
-            "memory_limit": f"{max(memory // 2, 150_000_000)}B",
-            "threads": max(1, min(workers, memory // 500_000_000)),
-            "temp_directory": spill,
-            "autoinstall_known_extensions": False,
-        }
-        files = ", ".join(_quoted(_literal(part)) for part in parts)
-        query = f"""
-            COPY (
-                SELECT chunk, sum(count)::BIGINT AS count
-                FROM read_parquet([{files}], hive_partitioning = false)
-                GROUP BY chunk ORDER BY count DESC, md5_number(chunk)
-            ) TO {_quoted(output)} (FORMAT parquet, KV_METADATA {{
-                tokengraft: {_quoted(_metadata(skipped))}
-            }})
-        """
+        settings = {**settings, "temp_directory": spill, "autoinstall_known_extensions": False}
         try:
             with duckdb.connect(config=settings) as connection:
                 connection.execute("SET enable_progress_bar = false")
-                connection.execute(query)
+                if text is not None:
+                    connection.register("text", text)
+                connection.execute(f"COPY ({query}) TO {_quoted(output)} ({options})")
         except duckdb.InterruptException:
             raise KeyboardInterrupt from None
         except duckdb.Error as error:
             raise InputError(
-                f"Adding up counts in {output.parent} failed ({first_line(error)}). Check its "
-                "free space, or raise `memory`."
+                f"Writing counts in {output.parent.parent} failed ({first_line(error)}). Check "
+                "its free space, or raise `memory`."
             ) from None
         except RuntimeError as error:
             if isinstance(error.__cause__, KeyboardInterrupt) or "interrupted" in str(error):

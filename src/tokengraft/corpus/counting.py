@@ -22,8 +22,7 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from tokengraft.cores import available_cores
-from tokengraft.corpus.chunking import count_chunks
-from tokengraft.corpus.count_files import COUNTS_VERSION, add_up, read_metadata, write_part
+from tokengraft.corpus.count_files import COUNTS_VERSION, add_up, count_part, read_metadata
 from tokengraft.corpus.lines import BLOCK_BYTES
 from tokengraft.corpus.reading import ShardText
 from tokengraft.corpus.shards import Shard, content_hash, data_files, plan_shards
@@ -173,7 +172,7 @@ def count_shard(
         path = part(stretch.number)
         if not _is_whole(path):
             with staged_file(path) as staged:
-                write_part(count_chunks(*stretch.blocks), staged, stretch.skipped)
+                count_part(stretch.blocks, staged, stretch.skipped)
         return path
 
     parts = list(_in_parallel(store, _stretches(text, size, advance, stop), threads))

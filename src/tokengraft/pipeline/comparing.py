@@ -8,7 +8,7 @@ import numpy as np
 from tokengraft.compression import sample, sample_line, text_change
 from tokengraft.errors import InputError, require_torch
 from tokengraft.formats.checkpoint import open_checkpoint
-from tokengraft.formats.loading import load_tokenizer
+from tokengraft.formats.loading import LoadedTokenizer, load_tokenizer
 from tokengraft.merge_graph import MergeGraph
 from tokengraft.pipeline.evaluation import read_held_out
 from tokengraft.pipeline.inspection import check_report_paths, write_report
@@ -22,6 +22,7 @@ from tokengraft.vocabulary import Vocabulary
 
 _SAMPLED_PAIRS = 500_000
 _SAMPLES = 4
+_MODELS_HINT = "These folders hold models. Add --models to measure their bits per byte and speed."
 
 
 def compare(
@@ -82,12 +83,17 @@ def compare(
         lineage=[_lineage(base, MergeGraph(other.vocabulary), other.name) for other in others],
         samples=samples,
         models=scores,
+        warnings=[_MODELS_HINT] if not models and all(map(_has_weights, loaded)) else [],
     )
     if csv:
         write_report(csv, comparison_csv(report), "utf-8-sig")
     if html:
         write_report(html, comparison_page(report))
     return report
+
+
+def _has_weights(tokenizer: LoadedTokenizer) -> bool:
+    return any(tokenizer.path.parent.glob("*.safetensors"))
 
 
 def _ids_by_meaning(vocabulary: Vocabulary) -> dict[bytes | str, int]:

@@ -4,8 +4,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from tokengraft.corpus.chunking import count_chunks
-from tokengraft.corpus.count_files import add_up, read_head, read_metadata, totals, write_part
+from tokengraft.corpus.count_files import add_up, count_part, read_head, read_metadata, totals
 from tokengraft.corpus.counting import Resources
 from tokengraft.corpus.hygiene import spelling_warnings
 from tokengraft.corpus.mixture import CorpusReader
@@ -51,7 +50,7 @@ def count(
     with staged_file(target) as staged:
         if inline := "\n".join(source.text for source in checked if source.text):
             parts.append(staged.with_name("inline.parquet"))
-            write_part(count_chunks(inline.encode()), parts[-1])
+            count_part([inline.encode()], parts[-1])
         if len(parts) == 1 and not inline:
             shutil.copyfile(parts[0], staged)
         else:
