@@ -51,6 +51,7 @@ FORMS = {
     "unmarked-utf16.txt": PLAIN.encode("utf-16-le"),
     "utf32.txt": PLAIN.encode("utf-32"),
     "no-last-newline.txt": PLAIN.rstrip(),
+    "stray-zero.txt": PLAIN.replace("\n", "\0\n", 1),
     "blank-lines.txt": PLAIN.replace("\n", "  \n\n\t\n"),
     "a.txt.gz": gzip.compress(PLAIN.encode()),
     "two-members.gz": gzip.compress(PLAIN.encode()[:501]) + gzip.compress(PLAIN.encode()[501:]),
@@ -169,6 +170,10 @@ def test_what_is_no_corpus_is_named(counted, name, content, message):
         counted(name, content)
 
 
+def test_a_stray_zero_does_not_make_a_short_file_utf16(counted):
+    assert counted("a.txt", "так.\0\nні\n") == {"так.": 1, "ні": 1}
+
+
 def test_a_limit_is_spread_over_the_files(tmp_path):
     for word in ("один", "інші", "третя"):
         text.write(tmp_path / "corpus" / "deep" / f"{word}.txt", [word] * 5000)
@@ -229,6 +234,7 @@ COUNTED = {"їжак": 1200, "м'яч": 30, "Нью Йорк": 4}
         "Частоти, 2024\n\nслово;частота\nїжак;1 200\nм'яч;30\nНью Йорк;4,0\n",
         "rank,word,freq\n1,їжак,1200\n2,м'яч,30\n3,Нью Йорк,4\n",
         "   1200 їжак\n     30 м'яч\n      4 Нью Йорк\n",
+        "word,count\nїжак,1200\nм'яч,30\nНью Йорк,4\nРазом,1234\n",
         "# a comment\nїжак 1000\nм'яч 30\nНью Йорк 4\nїжак 200\n",
     ],
 )
@@ -256,6 +262,8 @@ def test_lists_without_counts(tmp_path, content):
     [
         ("а\t1.200\nб\t30\n", "line 1: '1.200' may be a fraction"),
         ("а\t1\nб\t2\nв\tбагато\n", "line 3"),
+        ("word,count\nа,\nб,2\nв,3\n", "line 2"),
+        ("а,#N/A\nб,2\nв,3\n", "line 1"),
         ("\n", "no words"),
     ],
 )

@@ -79,6 +79,7 @@ def test_a_recipe_as_editors_save_it(saved, content, encoding):
         ("output: out", "version: 2", "Upgrade tokengraft"),
         ("output: out", "memory: lots", "is not a size"),
         ("  keep", "\tkeep", "line 3: not valid YAML"),
+        ("host: ", "host:\xa0", "no-break space"),
         ("some/host", "!!python/object/apply:os.getcwd []", "is not read"),
     ],
 )

@@ -36,11 +36,13 @@ def detect_encoding(head: bytes, name: str, declared: str | None, remedy: str) -
     for mark, encoding in _MARKS:
         if head.startswith(mark):
             return encoding
-    if b"\0" in head and (wide := _unmarked_utf16(head)):
-        return wide
     text = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(head)
     broken = len(re.findall("[\udc80-\udcff]", text))
     sound = len(re.findall("[^\0-\x7f\udc80-\udcff]", text))
+    # A stray zero is no sign of UTF-16, which is full of control bytes or invalid as UTF-8.
+    unlike_utf8 = broken > sound or len(re.findall("[\0-\x08\x0e-\x1f]", text)) * 5 > len(text)
+    if unlike_utf8 and b"\0" in head and (wide := _unmarked_utf16(head)):
+        return wide
     if declared and not (sound and broken * 20 <= sound):
         return declared
     if head.count(b"\0") * 500 > len(head) and broken > sound:

@@ -16,6 +16,7 @@ MAX_ENTRIES = 10_000_000
 _WORD_HEADERS = frozenset("word term token name text lemma form wordform entry phrase".split())  # noqa: SIM905
 _COUNT_HEADERS = re.compile(r"count|freq|weight|occurr|^n$")
 _NUMBER = re.compile(r"[-+]?(\d{1,3}([ \xa0\u202f',.]\d{3})+|\d+)([.,]\d+)?([eE][-+]?\d+)?")
+_BROKEN_COUNT = re.compile(r"nan|-?inf\w*|n/a|null|none|#[\w/]+[!?]?", re.IGNORECASE)
 _SPACES = " "
 Row = tuple[int, list[str]]
 
@@ -78,6 +79,11 @@ def _entries(rows: list[Row], path: Path, column: str | None) -> dict[str, float
         body = rows[header_at + 1 :]
         words = [w for _, f in body for w in (f if word_at is None else f[word_at : word_at + 1])]
         return dict.fromkeys(filter(None, words), 1.0)
+    # A first entry with a broken count must not pass for a header.
+    if header_at >= 0:
+        first = header_at + 1
+    while first and any(map(_BROKEN_COUNT.fullmatch, rows[first - 1][1][1:])):
+        first -= 1
     body = rows[first:]
     width = max(len(fields) for _, fields in body[:500])
     columns = [[f[i] for _, f in body[:500] if i < len(f) and f[i]] for i in range(width)]
@@ -127,6 +133,9 @@ def _counted(
         value = float(re.sub(f"[ \xa0\u202f'{grouping}]", "", count).replace(",", "."))
         if word and 0 < value < 1e18:
             entries[word] = entries.get(word, 0.0) + value
+    last = next(reversed(entries), "")
+    if len(entries) > 3 and 2 * entries[last] == sum(entries.values()) and not last.islower():
+        del entries[last]  # a spreadsheet's row of totals
     return entries
 
 
