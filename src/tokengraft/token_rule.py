@@ -12,8 +12,8 @@ from tokengraft.scripts import (
     characters_of,
     code_points,
     script_of,
-    scripts_sharing,
     split_partial,
+    token_scripts,
 )
 
 MAX_PHRASE_WORDS = 4
@@ -62,7 +62,7 @@ class TokenRule:
         if self._own.search(_decoded(text)):
             return True
         lead = leading_fragment(text)
-        return bool(lead and scripts_sharing(lead) and scripts_sharing(lead) <= self.scripts)
+        return bool(lead and token_scripts(lead) & self.scripts)
 
     def fits_word(self, text: bytes) -> bool:
         """Letters, marks, apostrophes and hyphens, after at most one space."""

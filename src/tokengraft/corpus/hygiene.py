@@ -39,7 +39,7 @@ def spelling_warnings(counts: WordCounts) -> list[str]:
     }
     used = sum(uses.values())
     if used > _COMMON * total and max(uses.values()) < 0.95 * used:
-        mix = ", ".join(f"{name} {n / used:.0%}" for name, n in uses.items() if n)
+        mix = ", ".join(f"{name} {n / used:.0%}" for name, n in uses.items() if n > used / 200)
         warnings.append(
             f"Words are written with different apostrophes ({mix}). Each spelling takes its own "
             "tokens; use one in the corpus if your text does."

@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from tokengraft.compression import script_changes
 from tokengraft.corpus.counting import Resources
 from tokengraft.corpus.mixture import CorpusReader
@@ -94,6 +96,7 @@ def adapt(
                 staged, {CHANGES: write_changes(host.vocabulary, host.engine, adapted, origins)}
             )
         with progress.stage("prove"):
+            pa.system_memory_pool().release_unused()  # the second engine sets the peak
             written = Engine((staged / TOKENIZER).read_bytes(), "the adapted tokenizer")
             measured = prove(surgery, written, prepared, by_donor, held_out)
         warnings += recognition_warnings(adapted, host.engine, written)

@@ -62,7 +62,11 @@ def prove(
 
     gaining = [text for text, change in pairs if change.change_percent < -_WORTH_SHOWING]
     losing = [text for text, change in pairs if change.change_percent > _WORTH_SHOWING]
-    for text in gaining[:_MOST_CURVES]:
+    # A related language's small gain says little about the budget.
+    main = [
+        text for text, change in pairs if change.change_percent <= pairs[0][1].change_percent / 3
+    ]
+    for text in main[: min(len(gaining), _MOST_CURVES)]:
         encodings = written.encode(text.lines)
         measured.curves.append(
             budget_curve(text.name, text.lines, encodings, surgery.graph, surgery.grafted)

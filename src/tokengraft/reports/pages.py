@@ -93,8 +93,8 @@ def adapt_page(report: AdaptReport, findings: Sequence[Finding]) -> str:
         warnings=report.warnings,
         charts=[
             _change_chart("Gain and cost: change in tokens", [*report.texts, *report.probe]),
-            bar_chart("Tokens per script", by_script, legend=("before", "after")),
             *map(curve_chart, report.curves),
+            bar_chart("Tokens per script", by_script, legend=("before", "after")),
         ],
         samples=report.samples,
         tables=[
