@@ -1,3 +1,4 @@
+import errno
 import json
 import shutil
 from dataclasses import replace
@@ -143,6 +144,26 @@ def test_a_limit_fails_the_run_and_leaves_the_earlier_output(recipe):
         tokengraft.adapt(recipe(evaluate=[limited]))
     assert {path.name: path.read_bytes() for path in output.iterdir()} == earlier
     assert [path.name for path in output.parent.iterdir()] == ["out"]
+
+
+@pytest.mark.parametrize(
+    ("failure", "raised"),
+    [
+        (OSError(errno.ENOSPC, "No space left"), InputError),
+        (KeyboardInterrupt(), KeyboardInterrupt),
+    ],
+)
+def test_a_full_disk_or_ctrl_c_leaves_the_earlier_output(recipe, monkeypatch, failure, raised):
+    earlier = tokengraft.adapt(recipe(donor={"tokens": 20}))
+
+    def fail(*_):
+        raise failure
+
+    monkeypatch.setattr(adapting, "model_card", fail)
+    with pytest.raises(raised):
+        tokengraft.adapt(recipe())
+    assert tokengraft.audit(earlier.output).fingerprint == earlier.fingerprint
+    assert [path.name for path in earlier.output.parent.iterdir()] == ["out"]
 
 
 def drop_last_merge(spec):

@@ -77,6 +77,10 @@ def _style(cell: str) -> str:
     return "" if not change else "green" if cell.startswith("-") else "red"
 
 
+def _barred(pieces: Sequence[str]) -> str:
+    return f"|{'|'.join(pieces)}|"
+
+
 def _tokens(label: str, tokens: Sequence[str]) -> Text:
     line = Text(f"{label:<7}{len(tokens):>4} ", style="none")
     for token, style in zip(tokens, cycle(("cyan", "magenta"))):
@@ -162,7 +166,7 @@ def _(report: results.Explanation) -> Parts:
         yield from (f"{verdict.builds:,} other tokens stand on it.", "")
     for steps in report.steps:
         labels = [step.action if step.rank is None else str(step.rank) for step in steps]
-        rows = [(label, "|".join(step.pieces)) for label, step in zip(labels, steps, strict=True)]
+        rows = [(label, _barred(step.pieces)) for label, step in zip(labels, steps, strict=True)]
         yield tables.Table("Merges", ("rank", "pieces"), rows, (1,))
     by_id = {node.id: node for node in report.derivations}
     root = Tree(Text("Derivations", style="bold"))
@@ -188,7 +192,7 @@ def _(report: results.RepairReport) -> Parts:
     yield from _findings("Revived", report.revived)
     yield from _findings("Bridges", report.bridges)
     yield from _findings("Left dead", report.left)
-    changed = [(s.name, "|".join(s.before), "|".join(s.after)) for s in report.changed_texts[:10]]
+    changed = [(s.name, _barred(s.before), _barred(s.after)) for s in report.changed_texts[:10]]
     title = (
         "Text that now encodes differently: any that holds one of "
         f"{len(report.changed_texts):,} spellings"
