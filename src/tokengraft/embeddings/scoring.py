@@ -54,11 +54,19 @@ def _nats(model: Any, lead: int, ids: list[int]) -> float:
 
 
 def _decoding_rate(model: Any, lead: int) -> float:
-    token, cache, seconds = torch.tensor([[lead]], device=model.device), None, []
-    for _ in range(min(_TIMED_TOKENS, longest_context(model))):
+    prompt = torch.tensor([[lead]], device=model.device)
+    count = min(_TIMED_TOKENS, longest_context(model) - 1)
+    options = {"min_new_tokens": count, "max_new_tokens": count, "max_length": None}
+    seconds = []
+    for _ in range(2):  # the first run also warms up
         started = time.perf_counter()
-        output = model(input_ids=token, past_key_values=cache, use_cache=True)
-        cache, token = output.past_key_values, output.logits[:, -1:].argmax(-1)
-        token.item()  # waits for a GPU
+        written = model.generate(
+            prompt,
+            attention_mask=torch.ones_like(prompt),
+            do_sample=False,
+            pad_token_id=lead,
+            **options,
+        )
+        written.tolist()  # waits for a GPU
         seconds.append(time.perf_counter() - started)
-    return 1 / sorted(seconds)[len(seconds) // 2]
+    return count / min(seconds)
