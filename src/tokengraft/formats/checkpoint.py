@@ -90,11 +90,10 @@ class Checkpoint:
     def size(self) -> int:
         return sum((self.folder / name).stat().st_size for name in self.files)
 
-    def copy_weights(self, folder: Path) -> Iterator[int]:
-        """Copy shard by shard, yielding each one's size."""
-        for name in self.files:
-            shutil.copyfile(self.folder / name, folder / name)
-            yield (folder / name).stat().st_size
+    def copy_file(self, name: str, folder: Path) -> int:
+        """Copy one of `files`, and return its size."""
+        shutil.copyfile(self.folder / name, folder / name)
+        return (folder / name).stat().st_size
 
     def vocabulary_tensors(self, least_rows: int) -> list[Tensor]:
         """Every tensor with a row per token: embeddings first, then heads and their biases."""

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -142,17 +143,23 @@ def write_embedded(
     lengths[[token for token in host.reserved if token < size]] = 1
 
     copy_files(model_files(checkpoint), checkpoint.folder, staged)
-    with progress.stage("copy weights", checkpoint.size) as advance:
-        for copied in checkpoint.copy_weights(staged):
-            advance(copied)
     tied = _is_tied(checkpoint, tensors, size)
-    with progress.stage("set rows", len(ids) * len(tensors)) as advance:
-        for tensor in tensors if len(ids) else ():
-            blend = blend_for(method, predicts=tied or not tensor.is_input)
-            read = partial(tensor.read_rows, checkpoint.folder)
-            for rows, values in new_rows(read, tensor.width, pieces, lengths, blend):
-                tensor.write_rows(staged, ids[rows], values)
-                advance(len(values))
+
+    def set_rows(tensor: Tensor) -> None:
+        blend = blend_for(method, predicts=tied or not tensor.is_input)
+        read = partial(tensor.read_rows, checkpoint.folder)
+        for rows, values in new_rows(read, tensor.width, pieces, lengths, blend):
+            tensor.write_rows(staged, ids[rows], values)
+
+    # The shards with rows to set are copied first, and patched while the others are copied.
+    names = sorted(checkpoint.files, key=lambda name: all(t.file != name for t in tensors))
+    with progress.stage("write weights", checkpoint.size) as advance, ThreadPoolExecutor(2) as pool:
+        jobs = []
+        for name in names:
+            advance(checkpoint.copy_file(name, staged))
+            jobs += [pool.submit(set_rows, t) for t in tensors if t.file == name and len(ids)]
+        for job in jobs:
+            job.result()
     record = {
         "format_version": EMBEDDING_VERSION,
         "host_fingerprint": changes.host_fingerprint,

@@ -68,7 +68,8 @@ def heal(
             checkpoint.folder,
             staged,
         )
-        sum(checkpoint.copy_weights(staged))
+        for name in checkpoint.files:
+            checkpoint.copy_file(name, staged)
         add_to_rows(checkpoint, tokenizer, changes, changed, staged)
     state_path(folder).unlink(missing_ok=True)
     return report
