@@ -42,6 +42,12 @@ class LoadedTokenizer:
         return {f"{self.name}: {k}": hashlib.sha256(v).hexdigest() for k, v in contents.items()}
 
     @property
+    def files(self) -> list[Path]:
+        """Every file that belongs to this tokenizer."""
+        side_files = (self.path.parent / name for name in self.side_files.files)
+        return [self.path, *self.shipped.values(), *side_files]
+
+    @property
     def input_paths(self) -> list[Path]:
         """What an output must not replace. A hub's cache links to files that lie elsewhere."""
         return [self.path, self.path.parent]

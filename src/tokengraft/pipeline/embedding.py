@@ -13,7 +13,7 @@ from tokengraft.errors import InputError
 from tokengraft.formats.changes import CHANGES, Changes, read_changes
 from tokengraft.formats.checkpoint import Checkpoint, Tensor, open_checkpoint
 from tokengraft.formats.hub import locate
-from tokengraft.formats.loading import TOKENIZER_PATTERNS, LoadedTokenizer, load_tokenizer
+from tokengraft.formats.loading import TOKENIZER_PATTERNS, load_tokenizer
 from tokengraft.formats.staging import check_folder, staged_folder, write_files
 from tokengraft.formats.tokenizer_json import dump_json
 from tokengraft.progress import Progress
@@ -48,7 +48,7 @@ def embed(
                 f"{source}: the tokenizer was edited after {CHANGES} was written. Run `adapt` "
                 "again."
             )
-        files = tokenizer_files(tokenizer)
+        files = tokenizer.files
         del tokenizer
         checkpoint = open_checkpoint(model)
         check_folder(folder, [checkpoint.folder, source])
@@ -58,11 +58,6 @@ def embed(
     with staged_folder(folder, [checkpoint.folder, source]) as staged:
         copy_files([*files, source / CHANGES], source, staged)
         return write_embedded(checkpoint, host, changes, method, staged, folder, progress)
-
-
-def tokenizer_files(tokenizer: LoadedTokenizer) -> list[Path]:
-    side_files = (tokenizer.path.parent / name for name in tokenizer.side_files.files)
-    return [tokenizer.path, *tokenizer.shipped.values(), *side_files]
 
 
 def copy_files(paths: Iterable[Path], source: Path, folder: Path) -> None:

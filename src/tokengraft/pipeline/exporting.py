@@ -53,8 +53,7 @@ def export(
     with progress.stage("read"):
         loaded = load_tokenizer(tokenizer, pattern)
         graph = MergeGraph(loaded.vocabulary)
-    inputs = [*loaded.input_paths, *loaded.shipped.values(), *([Path(into)] if into else [])]
-    check_apart(target, [*inputs, *(loaded.path.parent / name for name in loaded.side_files.files)])
+    check_apart(target, [*loaded.input_paths, *loaded.files, *([Path(into)] if into else [])])
     with ExitStack() as staging:
         try:
             with progress.stage("write"):

@@ -19,7 +19,6 @@ from tokengraft.pipeline.embedding import (
     copy_files,
     model_files,
     token_tensors,
-    tokenizer_files,
 )
 from tokengraft.pipeline.healing_state import Budget, Run, SavedState, state_path
 from tokengraft.pipeline.healing_text import check_corpus, training_batches, training_lines
@@ -64,7 +63,7 @@ def heal(
     with staged_folder(folder, [checkpoint.folder]) as staged:
         records = [checkpoint.folder / name for name in (CHANGES, EMBEDDING)]
         copy_files(
-            [*tokenizer_files(tokenizer), *model_files(checkpoint), *records],
+            [*tokenizer.files, *model_files(checkpoint), *records],
             checkpoint.folder,
             staged,
         )

@@ -65,11 +65,7 @@ def dead_findings(vocabulary: Vocabulary, deaths: Mapping[int, Death]) -> list[F
 def check_report_paths(
     paths: Iterable[str | Path | None], tokenizers: Iterable[LoadedTokenizer]
 ) -> None:
-    own = [
-        file
-        for t in tokenizers
-        for file in (t.path, *t.shipped.values(), *(t.path.parent / n for n in t.side_files.files))
-    ]
+    own = [file for tokenizer in tokenizers for file in tokenizer.files]
     for path in filter(None, paths):
         check_apart(Path(path), own)
 
