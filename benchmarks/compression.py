@@ -4,6 +4,7 @@ Usage: python benchmarks/compression.py [--write] [SECTION ...]
 """
 
 import sys
+from functools import partial
 from pathlib import Path
 
 from harness import (
@@ -61,11 +62,11 @@ def row(scratch: Path, label: str, recipe: str, settings: dict, language: str = 
     return [label, *figures(verdict), run]
 
 
-def table(scratch: Path, section: str, runs: list[tuple]) -> None:
-    publish(section, ["Recipe", *COLUMNS, "Run"], [row(scratch, *run) for run in runs])
+def table(section: str, scratch: Path) -> None:
+    publish(section, ["Recipe", *COLUMNS, "Run"], [row(scratch, *run) for run in RUNS[section]()])
 
 
-def hosts(scratch: Path) -> None:
+def hosts() -> list[tuple]:
     budgets = {
         "Gemma-3": ("gemma3", 60_000),
         "Aya Expanse": ("aya_expanse", 32_000),
@@ -75,12 +76,10 @@ def hosts(scratch: Path) -> None:
         "XLM-R (Unigram)": ("FacebookAI/xlm-roberta-base", 20_000),
         "Multilingual BERT (WordPiece)": ("google-bert/bert-base-multilingual-cased", 8_000),
     }
-    table(
-        scratch, "hosts", [(name, "qwen3-uk", plain(*budget)) for name, budget in budgets.items()]
-    )
+    return [(name, "qwen3-uk", plain(*budget)) for name, budget in budgets.items()]
 
 
-def donors(scratch: Path) -> None:
+def donors() -> list[tuple]:
     gemma, aya = plain("gemma3", 60_000), plain("aya_expanse", 32_000)
     mixed, phrases = (
         {"donors.0.corpus.1": {"wordfreq": "uk", "share": 0.5}},
@@ -98,10 +97,10 @@ def donors(scratch: Path) -> None:
         "Gemma-3's tokens into Qwen3": ready_made("qwen3", "gemma3"),
         "XLM-R's tokens into Aya": ready_made("aya_expanse", "FacebookAI/xlm-roberta-base"),
     }
-    table(scratch, "donors", [(label, "qwen3-uk", settings) for label, settings in runs.items()])
+    return [(label, "qwen3-uk", settings) for label, settings in runs.items()]
 
 
-def recipes(scratch: Path) -> None:
+def recipes() -> list[tuple]:
     local = {"donors.0.corpus.0": data("train/uk")}
     runs = {
         "quickstart": {"host": host(SMOL)},
@@ -111,20 +110,22 @@ def recipes(scratch: Path) -> None:
         "tereshchenko-blue": {"host": host("gemma3"), **local},
         "kiulian-latin-only": {"host": host("mistral_v1"), **local},
     }
-    table(scratch, "recipes", [(f"`{name}`", name, settings) for name, settings in runs.items()])
+    return [(f"`{name}`", name, settings) for name, settings in runs.items()]
 
 
-def languages(scratch: Path) -> None:
+def languages() -> list[tuple]:
     tatar = plain("aya_expanse", 8_000, data("train/crh/latin.txt.gz"))
     tatar |= {
         "donors.0.scripts": "Latin",
         "donors.0.guard": [{"wordfreq": x} for x in ("en", "de", "fr")],
     }
-    runs = [
+    return [
         ("Crimean Tatar on Aya, guarded", "qwen3-uk", tatar, "crh"),
         ("Greek, `qwen3-el`", "qwen3-el", {"host": host("qwen3")}, "ell"),
     ]
-    table(scratch, "languages", runs)
+
+
+RUNS = {listed.__name__: listed for listed in (hosts, donors, recipes, languages)}
 
 
 def peers(scratch: Path) -> None:
@@ -140,4 +141,4 @@ def peers(scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_sections({f.__name__: f for f in (hosts, donors, recipes, languages, peers)})
+    run_sections({**{name: partial(table, name) for name in RUNS}, "peers": peers})
