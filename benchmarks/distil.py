@@ -16,13 +16,13 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from tokengraft.embeddings.healing import Healer
-from tokengraft.embeddings.models import leading_id, load_model, pick_device
 from tokengraft.formats.changes import read_changes
 from tokengraft.formats.checkpoint import open_checkpoint
 from tokengraft.formats.loading import load_tokenizer
-from tokengraft.pipeline.healing import add_to_rows
-from tokengraft.pipeline.healing_text import training_batches, training_lines
+from tokengraft.model.healing.healer import Healer
+from tokengraft.model.healing.run import add_to_rows
+from tokengraft.model.healing.text import training_batches, training_lines
+from tokengraft.model.loading import leading_id, load_model, pick_device
 from tokengraft.recipe import parse_sources
 
 

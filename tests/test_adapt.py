@@ -13,8 +13,8 @@ from transformers import AutoTokenizer
 
 import tokengraft
 from tokengraft import CheckError, InputError
+from tokengraft.commands import graft as grafting
 from tokengraft.formats import shipped
-from tokengraft.pipeline import adapting
 
 HELD_OUT = text.lines(text.CYRILLIC, 40, seed=9)
 ALL_SCRIPTS = [*HELD_OUT, *hosts.training_text(seed=9)[::9], "", " a  b\n\tc 😀 ሀ"]
@@ -159,7 +159,7 @@ def test_a_full_disk_or_ctrl_c_leaves_the_earlier_output(recipe, monkeypatch, fa
     def fail(*_):
         raise failure
 
-    monkeypatch.setattr(adapting, "model_card", fail)
+    monkeypatch.setattr(grafting, "model_card", fail)
     with pytest.raises(raised):
         tokengraft.adapt(recipe())
     assert tokengraft.audit(earlier.output).fingerprint == earlier.fingerprint
@@ -205,13 +205,13 @@ def test_the_proof_reads_the_file_as_written(recipe, tmp_path, monkeypatch, dama
 
 
 def test_the_proof_catches_a_token_of_another_script(recipe, monkeypatch):
-    settle = adapting._settle
+    operate = grafting.operate
 
     def mislabelled(*arguments):
-        surgery, by_donor = settle(*arguments)
-        return replace(surgery, scripts=frozenset({"Thai"})), by_donor
+        done = operate(*arguments)
+        return replace(done, surgery=replace(done.surgery, scripts=frozenset({"Thai"})))
 
-    monkeypatch.setattr(adapting, "_settle", mislabelled)
+    monkeypatch.setattr(grafting, "operate", mislabelled)
     with pytest.raises(CheckError, match="no drift"):
         tokengraft.adapt(recipe())
 

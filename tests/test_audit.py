@@ -11,9 +11,9 @@ from tokenizers import Regex, Tokenizer, pre_tokenizers
 
 import tokengraft
 from tokengraft import InputError
-from tokengraft.alphabet import BYTE_CHARACTERS
-from tokengraft.split_patterns import BY_NAME, DEEPSEEK3
+from tokengraft.unicode.alphabet import BYTE_CHARACTERS
 from tokengraft.validate.pattern_proofs import SplitPattern
+from tokengraft.vocab.split_patterns import BY_NAME, DEEPSEEK3
 
 BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
 METASPACE = {"type": "Metaspace", "replacement": "▁"}

@@ -17,8 +17,9 @@ from support import text
 
 import tokengraft
 from tokengraft import InputError
-from tokengraft.corpus import counting, lines, mixture
+from tokengraft.corpus import lines, mixture, parts
 from tokengraft.corpus.count_files import read_head
+from tokengraft.corpus.resources import Resources
 from tokengraft.progress import Progress
 
 
@@ -78,11 +79,11 @@ def test_the_cache_goes_by_content(tmp_path, cold_cache):
 @pytest.fixture
 def many_parts(monkeypatch, cold_cache):
     """Count in small steps, and record the blocks that are counted."""
-    blocks, count_part = [], counting.count_part
+    blocks, count = [], parts.count_chunks
     monkeypatch.setattr(lines, "BLOCK_BYTES", 2000)
-    monkeypatch.setattr(counting.Resources, "stretch", 5000)
+    monkeypatch.setattr(Resources, "stretch", 5000)
     monkeypatch.setattr(
-        counting, "count_part", lambda b, *to: blocks.extend(b) or count_part(b, *to)
+        parts, "count_chunks", lambda given: count(blocks.append(b) or b for b in given)
     )
     return blocks
 
@@ -97,15 +98,15 @@ def many_parts(monkeypatch, cold_cache):
 def test_an_interrupted_count_resumes(
     corpus, tmp_path, monkeypatch, many_parts, cold_cache, failure, raised
 ):
-    write, written = counting.count_part, []
+    write, written = parts.write_part, []
 
-    def failing(blocks, path, skipped):
-        written.append(write(blocks, path, skipped))
+    def failing(counts, path, skipped):
+        written.append(write(counts, path, skipped))
         if len(written) == 6:
             path.write_bytes(path.read_bytes()[:50])
             raise failure
 
-    monkeypatch.setattr(counting, "count_part", failing)
+    monkeypatch.setattr(parts, "write_part", failing)
     with pytest.raises(raised):
         tokengraft.count(corpus, tmp_path / "counts.parquet", workers=1)
     assert not [*tmp_path.glob("*counts*"), *cold_cache.glob("counts/*.parquet")]
@@ -149,8 +150,8 @@ def test_a_megabyte_without_spaces(recipe, tmp_path):
 def test_a_killed_run_leaves_nothing_that_the_next_trusts(recipe, tmp_path):
     (tmp_path / "recipe.yaml").write_text(json.dumps(recipe()))
     script = (
-        "import os, sys, tokengraft; from tokengraft.pipeline import adapting;"
-        "adapting.prove = lambda *_: os.kill(os.getpid(), 9); tokengraft.adapt(sys.argv[1])"
+        "import os, sys, tokengraft; from tokengraft.commands import graft;"
+        "graft.model_card = lambda *_: os.kill(os.getpid(), 9); tokengraft.adapt(sys.argv[1])"
     )
     killed = subprocess.run([sys.executable, "-c", script, tmp_path / "recipe.yaml"], check=False)
     assert killed.returncode == -signal.SIGKILL

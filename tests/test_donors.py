@@ -8,7 +8,7 @@ from transformers import AutoTokenizer
 
 import tokengraft
 from tokengraft import InputError
-from tokengraft.corpus.word_forms import wordfreq_counts
+from tokengraft.words.forms import wordfreq_counts
 
 HELD_OUT = text.lines(text.CYRILLIC, 60, seed=9)
 

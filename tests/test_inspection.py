@@ -7,7 +7,7 @@ from support.promises import unbuilt
 
 import tokengraft
 from tokengraft import InputError
-from tokengraft.alphabet import BYTE_CHARACTERS
+from tokengraft.unicode.alphabet import BYTE_CHARACTERS
 
 STOLEN = handmade([*"abc", "ab", "bc", "abc"], ["ab", "bc", ("a", "bc")])
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from support import text
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
+from tokengraft.arrays.ragged import Ragged
 from tokengraft.donor.pair_counts import PairCounts
-from tokengraft.ragged import Ragged
 
 
 def compiled_merges(counts, refused=lambda left, right: False):

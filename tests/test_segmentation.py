@@ -2,23 +2,27 @@
 
 from collections import Counter
 
-import networkx as nx
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import hosts, text
 
-from tokengraft.corpus.chunking import MAX_CHUNK_BYTES, count_chunks, cut_chunks
-from tokengraft.engine import FrontEnd
+from tokengraft.arrays.ragged import Ragged
 from tokengraft.formats.loading import load_tokenizer
 from tokengraft.formats.pipelines import byte_level_settings
 from tokengraft.formats.tokenizer_json import read_vocabulary
-from tokengraft.guard import segmentations
-from tokengraft.merge_graph import MergeGraph
-from tokengraft.pretokenize import PreTokenizer
-from tokengraft.ragged import Ragged
-from tokengraft.scripts import resolve_script, scripts_of_tokens, split_partial, token_scripts
-from tokengraft.split_patterns import BY_NAME, DEEPSEEK3
+from tokengraft.unicode.scripts import (
+    resolve_script,
+    scripts_of_tokens,
+    split_partial,
+    token_scripts,
+)
+from tokengraft.vocab.guard import segmentations
+from tokengraft.vocab.pipeline import Pipeline
+from tokengraft.vocab.pretokenize import PreTokenizer
+from tokengraft.vocab.split_patterns import BY_NAME, DEEPSEEK3
+from tokengraft.words.chunking import MAX_CHUNK_BYTES, count_chunks, cut_chunks
 
 MIXED = "aAsSt'’-.,«1٣абвГҐїи\u0306\u0301कि्中。😊▁\xa0ﬁ"
 
@@ -27,7 +31,7 @@ MIXED = "aAsSt'’-.,«1٣абвГҐїи\u0306\u0301कि्中。😊▁\xa0�
 def test_encoders_agree_with_the_engine(small_host, kind):
     host = load_tokenizer(small_host(kind))
     lines = text.lines(text.LATIN, 60, seed=1) + text.lines(text.GREEK, 60, seed=1)
-    split = FrontEnd(host.vocabulary.settings).pre_tokens
+    split = host.vocabulary.pipeline.pre_tokens
     batches = [Ragged.of_bytes(split(line)) for line in lines]
     ours = [pieces.values.tolist() for pieces in segmentations(host.vocabulary, batches)]
     known = [(a, b) for a, b in zip(ours, host.engine.encode(lines), strict=True) if min(a) >= 0]
@@ -44,16 +48,16 @@ PIPELINES = [
 ]
 
 
-@pytest.mark.parametrize("pipeline", PIPELINES)
+@pytest.mark.parametrize("stages", PIPELINES)
 @settings(max_examples=40)
 @given(st.lists(st.tuples(st.booleans(), st.text(MIXED, min_size=1, max_size=9)), min_size=1))
-def test_cutting_by_shape_equals_asking_for_each_chunk(pipeline, drawn):
+def test_cutting_by_shape_equals_asking_for_each_chunk(stages, drawn):
     chunks = [" " * spaced + word for spaced, word in drawn] + [" бббббб-аааааа", "ааааа"]
-    front_end = FrontEnd(pipeline)
-    texts, origins = PreTokenizer(front_end).split_chunks(
+    pipeline = Pipeline(stages)
+    texts, origins = PreTokenizer(pipeline).split_chunks(
         Ragged.of_bytes([c.encode() for c in chunks])
     )
-    expected = [(row, p) for row, c in enumerate(chunks) for p in front_end.pre_tokens_in_line(c)]
+    expected = [(row, p) for row, c in enumerate(chunks) for p in pipeline.pre_tokens_in_line(c)]
     assert sorted(zip(origins.tolist(), texts.byte_rows(), strict=True)) == sorted(expected)
 
 
@@ -61,9 +65,9 @@ def test_cutting_by_shape_equals_asking_for_each_chunk(pipeline, drawn):
 def test_counted_chunks_encode_as_their_lines_do(small_host, kind):
     host = load_tokenizer(small_host(kind))
     lines = text.lines(text.LATIN, 200, seed=2)
-    counts = count_chunks("\n".join(lines).encode())
+    counts = count_chunks(["\n".join(lines).encode()])
     tally = Counter()
-    for texts, weights in PreTokenizer(FrontEnd(host.vocabulary.settings)).split(counts):
+    for texts, weights in PreTokenizer(host.vocabulary.pipeline).split(counts.batches()):
         (pieces,) = segmentations(host.vocabulary, [texts])
         for row, weight in zip(pieces.rows(), weights.tolist(), strict=True):
             tally.update({token: weight * row.count(token) for token in row})
@@ -82,10 +86,13 @@ def test_a_path_through_the_merges_is_no_derivation():
     spec = hosts.handmade(
         ["a", "b", "c", "ab", "bc", "abc", "abab"], ["ab", "bc", ("a", "bc"), ("ab", "ab")]
     )
-    graph = MergeGraph(read_vocabulary(spec, "test")[0])
-    assert graph.unbuilt() == [5]
-    assert nx.ancestors(graph.digraph(), 6) == {0, 1, 3}
-    assert graph.falls_with(1) == [3, 4, 6]
+    vocabulary = read_vocabulary(spec, "test")[0]
+    graph = vocabulary.graph
+    assert vocabulary.unbuilt() == [5]
+    assert graph.falls_with(1, among=range(7)) == [3, 4, 6]
+    spare = np.array([True, True, True, True, False, True, True])
+    assert list(graph.peel(spare, price=lambda token: token, take=lambda _: True)) == [5, 6, 3, 0]
+    assert list(graph.peel(spare, price=lambda token: token, take=lambda t: t != 3)) == [5, 6]
     assert graph.build_order([6]) == [0, 1, 3, 6]
 
 

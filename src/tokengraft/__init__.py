@@ -6,18 +6,19 @@ from typing import TYPE_CHECKING, Any
 from tokengraft.errors import CheckError, InputError, TokengraftError
 
 if TYPE_CHECKING:
-    from tokengraft.pipeline.adapting import adapt
-    from tokengraft.pipeline.auditing import audit
-    from tokengraft.pipeline.comparing import compare
-    from tokengraft.pipeline.counting import count
-    from tokengraft.pipeline.embedding import embed
-    from tokengraft.pipeline.explaining import explain
-    from tokengraft.pipeline.exporting import export
-    from tokengraft.pipeline.healing import heal
-    from tokengraft.pipeline.planning import plan
-    from tokengraft.pipeline.repairing import repair
-    from tokengraft.pipeline.starting import init
-    from tokengraft.pipeline.training import train
+    from tokengraft.commands.adapt import adapt
+    from tokengraft.commands.audit import audit
+    from tokengraft.commands.compare import compare
+    from tokengraft.commands.count import count
+    from tokengraft.commands.embed import embed
+    from tokengraft.commands.explain import explain
+    from tokengraft.commands.export import export
+    from tokengraft.commands.graft import graft
+    from tokengraft.commands.heal import heal
+    from tokengraft.commands.init import init
+    from tokengraft.commands.plan import plan
+    from tokengraft.commands.repair import repair
+    from tokengraft.commands.train import train
 
 __version__ = "0.1.0"
 __all__ = [
@@ -31,34 +32,21 @@ __all__ = [
     "embed",
     "explain",
     "export",
+    "graft",
     "heal",
     "init",
     "plan",
     "repair",
     "train",
 ]
-# Each command is imported on first use, so that `import tokengraft` and --help cost nothing.
-_MODULES = {
-    "adapt": "adapting",
-    "audit": "auditing",
-    "compare": "comparing",
-    "count": "counting",
-    "embed": "embedding",
-    "explain": "explaining",
-    "export": "exporting",
-    "heal": "healing",
-    "init": "starting",
-    "plan": "planning",
-    "repair": "repairing",
-    "train": "training",
-}
 
+# Each command is imported on first use, so that `import tokengraft` and --help cost nothing.
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name not in _MODULES:
+        if name not in __all__:
             raise AttributeError(f"module 'tokengraft' has no attribute '{name}'")
-        return getattr(import_module(f"tokengraft.pipeline.{_MODULES[name]}"), name)
+        return getattr(import_module(f"tokengraft.commands.{name}"), name)
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]

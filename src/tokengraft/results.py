@@ -1,7 +1,9 @@
 """What the commands return. `to_json()` gives what `--json` prints and reports store."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, ClassVar
 
 from pydantic_core import to_json
 
@@ -13,8 +15,14 @@ class Report:
     format_version: int = REPORT_VERSION
     warnings: list[str] = field(default_factory=list)
 
+    # How a notebook draws it. The commands set this, since results know nothing of pages.
+    draw: ClassVar[Callable[["Report"], str | None]] = lambda _: None
+
     def to_json(self) -> str:
-        return to_json(self, indent=1, inf_nan_mode="null").decode()
+        return to_json(self, indent=1, inf_nan_mode="null", exclude={"changes"}).decode()
+
+    def _repr_html_(self) -> str | None:
+        return Report.draw(self)
 
 
 @dataclass(frozen=True)
@@ -106,7 +114,7 @@ class HealReport(Report):
 @dataclass(frozen=True, kw_only=True)
 class AdaptReport(Report):
     host: str
-    output: Path
+    output: Path | None  # None until it is saved
     size: int
     host_fingerprint: str
     fingerprint: str
@@ -125,6 +133,8 @@ class AdaptReport(Report):
     seconds: dict[str, float]
     embed: EmbedReport | None = None
     heal: HealReport | None = None
+    # What changes.json holds. It is long, so `to_json` leaves it out.
+    changes: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True)

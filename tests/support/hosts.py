@@ -15,7 +15,7 @@ from tokenizers import (
 )
 
 from support import text
-from tokengraft.split_patterns import LLAMA3
+from tokengraft.vocab.split_patterns import LLAMA3
 
 BPE_KINDS = ("bytes", "lookup", "fallback", "prepend", "characters")
 KINDS = (*BPE_KINDS, "unigram", "wordpiece")

@@ -6,10 +6,11 @@ from itertools import islice
 from pathlib import Path
 
 from tokengraft.corpus.count_files import add_up
-from tokengraft.corpus.counting import Resources, count_shard
+from tokengraft.corpus.parts import count_shard
+from tokengraft.corpus.resources import Resources
 from tokengraft.corpus.shards import Shard
 from tokengraft.errors import InputError, first_line, missing_extra
-from tokengraft.formats.staging import staged_file
+from tokengraft.files.staging import staged_file
 from tokengraft.progress import Advance
 
 _PATIENCE_SECONDS = 20

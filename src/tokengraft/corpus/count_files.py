@@ -15,9 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tokengraft.corpus.chunking import cut_chunks
+from tokengraft.arrays.arrow import arrow_numbers, ragged_rows
 from tokengraft.errors import InputError, first_line
-from tokengraft.word_counts import WordCounts, arrow_rows
+from tokengraft.words.counts import WordCounts
 
 COUNTS_VERSION = 1
 _METADATA_KEY = b"tokengraft"
@@ -28,13 +28,11 @@ def _metadata(skipped: int) -> str:
     return json.dumps({"format": "counts", "format_version": COUNTS_VERSION, "skipped": skipped})
 
 
-def count_part(blocks: Sequence[bytes], output: Path, skipped: int = 0) -> None:
-    """Count blocks of text, on one core, into an unsorted file to be added up later."""
-    rows = [arrow_rows(cut_chunks(block)).view(pa.large_string()) for block in blocks]
-    text = pa.table({"chunk": pa.chunked_array(rows, pa.large_string())})
-    # Only the rows of lone whitespace sort before a space's.
-    query = "SELECT chunk, count(*) AS count FROM text GROUP BY chunk HAVING chunk > ' '"
-    _write_query(query, output, skipped, {"threads": 1}, text)
+def write_part(counts: WordCounts, output: Path, skipped: int = 0) -> None:
+    """An unsorted file, to be added up later."""
+    columns, metadata = [counts.chunks, arrow_numbers(counts.weights)], _metadata(skipped)
+    table = pa.Table.from_arrays(columns, _COLUMNS, metadata={_METADATA_KEY: metadata})
+    pq.write_table(table, output, 1 << 17, use_dictionary=False, write_statistics=False)
 
 
 def read_metadata(path: Path | str) -> Mapping[str, Any]:
@@ -56,6 +54,8 @@ def read_metadata(path: Path | str) -> Mapping[str, Any]:
 
 def add_up(parts: Sequence[Path], output: Path, memory: int, workers: int) -> None:
     """Sum counts exactly. What does not fit in memory spills to disk beside the output."""
+    import duckdb
+
     skipped = sum(read_metadata(part)["skipped"] for part in parts)
     files = ", ".join(_quoted(_literal(part)) for part in parts)
     query = f"""
@@ -63,17 +63,10 @@ def add_up(parts: Sequence[Path], output: Path, memory: int, workers: int) -> No
         FROM read_parquet([{files}], hive_partitioning = false)
         GROUP BY chunk ORDER BY count DESC, md5_number(chunk)
     """
-    settings = {
+    settings: dict[str, Any] = {
         "memory_limit": f"{max(memory // 2, 150_000_000)}B",
         "threads": max(1, min(workers, memory // 500_000_000)),
     }
-    _write_query(query, output, skipped, settings)
-
-
-def _write_query(
-    query: str, output: Path, skipped: int, settings: dict[str, Any], text: pa.Table | None = None
-) -> None:
-    import duckdb
 
     options = f"FORMAT parquet, KV_METADATA {{tokengraft: {_quoted(_metadata(skipped))}}}"
     with tempfile.TemporaryDirectory(dir=output.parent) as spill:
@@ -81,8 +74,6 @@ def _write_query(
         try:
             with duckdb.connect(config=settings) as connection:
                 connection.execute("SET enable_progress_bar = false")
-                if text is not None:
-                    connection.register("text", text)
                 connection.execute(f"COPY ({query}) TO {_quoted(output)} ({options})")
         except duckdb.InterruptException:
             raise KeyboardInterrupt from None
@@ -115,12 +106,12 @@ def totals(path: Path) -> tuple[int, int]:
 
 def read_head(path: Path, size: int) -> WordCounts:
     """The most frequent chunks, up to `size` bytes of them."""
-    chunks, counts = [pa.array([], pa.large_string())], [np.zeros(0, dtype=np.int64)]
+    chunks, counts = [pa.nulls(0, pa.large_string())], [np.zeros(0, dtype=np.int64)]
     for batch in pq.ParquetFile(path).iter_batches(use_threads=False):
-        ends = np.cumsum(pc.binary_length(batch[0]).to_numpy())
+        ends = ragged_rows(batch[0]).offsets[1:]
         fitting = int(np.searchsorted(ends, size, side="right"))
         chunks.append(batch[0][:fitting].cast(pa.large_string()))
-        counts.append(batch[1][:fitting].to_numpy())
+        counts.append(np.from_dlpack(batch[1][:fitting]).astype(np.int64))
         if fitting < len(batch):
             break
         size -= int(ends[-1])

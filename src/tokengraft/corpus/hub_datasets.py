@@ -8,9 +8,9 @@ import os
 import re
 from pathlib import Path
 
-from tokengraft.corpus.streams import format_by_name
+from tokengraft.corpus.data_files import format_by_name
 from tokengraft.errors import InputError, first_line, suggestion
-from tokengraft.formats.hub import hub_advice
+from tokengraft.files.hub import hub_advice
 from tokengraft.recipe import Source
 
 _SPLIT_NAMES = re.compile(r"(?<![a-z])(train|test|validation|valid|dev)(?![a-z])")

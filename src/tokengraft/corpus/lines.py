@@ -1,17 +1,23 @@
 """A shard of a text file as blocks of valid UTF-8 that end where a line or a word does."""
 
 import codecs
-import re
+import io
 from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 
+from tokengraft.arrays.arrow import arrow_rows
+from tokengraft.arrays.ragged import Ragged
+from tokengraft.corpus.data_files import Damage
 from tokengraft.corpus.shards import Shard
-from tokengraft.corpus.streams import Damage, open_utf8
-from tokengraft.text_encoding import ENCODING_KEY, SNIFF_BYTES, detect_encoding
+from tokengraft.errors import InputError, first_line
+from tokengraft.files.decoding import ENCODING_KEY, not_unicode
+from tokengraft.files.streams import READ_ERRORS, open_raw, unpacked
 
-BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 1 << 20
+
+codecs.register_error("tokengraft.mark", lambda error: ("\ud800", error.end))
 
 
 class LineReader:
@@ -24,14 +30,16 @@ class LineReader:
         self._lines_read = 0
         self.position = shard.start
 
-    def line_number(self, line_in_block: int) -> str:
+    def line_number(self, line_in_block: int) -> int:
         if self._lines_before is None:  # only damage makes it worth counting those
-            self._lines_before, left = 0, self._first_byte
-            with open_utf8(self._damage) as stream:
-                while left > 0 and (data := stream.read(min(left, BLOCK_BYTES))):
-                    self._lines_before += data.count(b"\n")
-                    left -= len(data)
-        return f"line {self._lines_before + self._lines_read + line_in_block + 1:,}"
+            with open_raw(self._shard.file.path, self._shard.file.token) as raw:
+                starts = range(0, self._first_byte, BLOCK_BYTES)
+                blocks = (raw.read(min(BLOCK_BYTES, self._first_byte - at)) for at in starts)
+                self._lines_before = sum(block.count(b"\n") for block in blocks)
+        return self._lines_before + self._lines_read + line_in_block + 1
+
+    def damaged(self, line_in_block: int, problem: str) -> None:
+        self._damage.found(f"line {self.line_number(line_in_block):,}", problem)
 
     def blocks(self) -> Iterator[bytes]:
         pending: list[bytes] = []
@@ -54,26 +62,42 @@ class LineReader:
             return at
         return len(data) - next((n for n in (1, 2, 3, 4) if data[-n] & 0xC0 != 0x80), 0)
 
+    def _utf8_from(self, start: int) -> Iterator[bytes]:
+        """Bytes that the file's encoding forbids come out as invalid UTF-8."""
+        file, given = self._shard.file, 0
+        try:
+            with open_raw(file.path, file.token) as raw:
+                raw.seek(start)
+                stream = unpacked(raw, file.compression)
+                if recoded := file.encoding != "utf-8":
+                    stream = io.TextIOWrapper(stream, file.encoding, "tokengraft.mark", newline="")
+                while data := stream.read(BLOCK_BYTES):
+                    self.position, given = raw.tell(), given + len(data)
+                    yield data.encode(errors="surrogatepass") if recoded else data
+        except READ_ERRORS as error:
+            if not file.compression:
+                raise InputError(f"{file.path}: {first_line(error)}.") from None
+            problem = f"the archive is cut short or damaged ({first_line(error)})"
+            self._damage.found(f"after {given:,} unpacked bytes", problem)
+
     def _own_bytes(self) -> Iterator[bytes]:
         """The bytes of the lines that begin within the shard's range."""
         start, end = self._shard.start, self._shard.end
         at, seeking = max(start - 1, 0), start > 0
-        with open_utf8(self._damage, at) as stream:
-            while data := stream.read(BLOCK_BYTES):
-                self.position = stream.position
-                if seeking:
-                    skip = data.find(b"\n") + 1
-                    at += skip or len(data)
-                    if end is not None and at >= end:
-                        return
-                    if not skip:
-                        continue
-                    data, seeking, self._first_byte = data[skip:], False, at
-                if end is not None and (last := data.find(b"\n", max(end - 1 - at, 0))) >= 0:
-                    yield data[: last + 1]
+        for data in self._utf8_from(at):
+            if seeking:
+                skip = data.find(b"\n") + 1
+                at += skip or len(data)
+                if end is not None and at >= end:
                     return
-                at += len(data)
-                yield data
+                if not skip:
+                    continue
+                data, seeking, self._first_byte = data[skip:], False, at
+            if end is not None and (last := data.find(b"\n", max(end - 1 - at, 0))) >= 0:
+                yield data[: last + 1]
+                return
+            at += len(data)
+            yield data
 
     def _checked(self, block: bytes) -> Iterator[bytes]:
         sound = block if _is_utf8(block) else self._without_damage(block)
@@ -84,33 +108,24 @@ class LineReader:
 
     def _without_damage(self, block: bytes) -> bytes:
         """Blank the lines that are not valid, so that the others keep their numbers."""
-        file = self._damage.file
-        lines = block.split(b"\n")
-        damaged = [n for n, line in enumerate(lines) if re.search(_BROKEN, _lenient(line))]
-        if len(damaged) > 2 and file.encoding == "utf-8":
-            rest = b"\n".join(lines[damaged[0] :])[:SNIFF_BYTES]
-            detect_encoding(
-                rest, f"{file.path}, from {self.line_number(damaged[0])},", None, ENCODING_KEY
-            )
+        file, lines = self._shard.file, block.split(b"\n")
+        wide = [number for number, line in enumerate(lines) if not line.isascii()]
+        damaged = [number for number in wide if not _is_utf8(lines[number])]
+        # Where most lines fail, it is no damage, and skipping them would lose the corpus.
+        if file.encoding == "utf-8" and 2 * len(damaged) > sum(n >= damaged[0] for n in wide):
+            rest = b"\n".join(lines[damaged[0] :])
+            if len(damaged) > 2 or not (file.skip_damaged or len(wide) > len(damaged)):
+                raise not_unicode(file.path, self.line_number(damaged[0]), rest, ENCODING_KEY)
         for number in damaged:
-            problem = (
-                f"not valid {file.encoding.upper()} (if the file is in another, set `encoding`)"
-            )
-            self._damage.found(self.line_number(number), problem)
+            problem = f"not valid {file.encoding.upper()}"
+            self.damaged(number, f"{problem} (if the file is in another, set `encoding`)")
             lines[number] = b""
         return b"\n".join(lines)
 
 
-_BROKEN = "[\udc80-\udcff]"
-
-
-def _lenient(line: bytes) -> str:
-    return line.decode(errors="surrogateescape")
-
-
 def _is_utf8(block: bytes) -> bool:
-    offsets = pa.py_buffer(np.array([0, len(block)], dtype=np.int64))
-    text = pa.Array.from_buffers(pa.large_string(), 1, [None, offsets, pa.py_buffer(block)])
+    row = Ragged(np.frombuffer(block, dtype=np.uint8), np.array([0, len(block)]))
+    text = arrow_rows(row).view(pa.large_string())
     try:
         text.validate(full=True)  # unlike `decode`, this lets other threads run
     except pa.ArrowInvalid:

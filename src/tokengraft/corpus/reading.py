@@ -5,12 +5,14 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from tokengraft.corpus.data_files import Damage
 from tokengraft.corpus.lines import LineReader
-from tokengraft.corpus.shards import Shard, data_files, plan_shards
-from tokengraft.corpus.streams import Damage
+from tokengraft.corpus.shards import Shard, plan_shards
+from tokengraft.corpus.sources import data_files
 from tokengraft.corpus.tables import columnar_blocks, csv_blocks, json_blocks
 from tokengraft.errors import InputError
 from tokengraft.recipe import Source
+from tokengraft.recipe.schema import HeldOut
 
 HELD_OUT_BYTES = 16_000_000  # per text, unless the source sets its own `limit`
 _SAMPLE_REACH = 4  # a sample is drawn from this many times its size of text
@@ -83,7 +85,8 @@ def held_out_texts(source: Source) -> dict[str, list[str]]:
     if source.text:
         return {"text": _lines_of(source.text)}
     files = data_files(source)
-    groups = {source.dataset: files} if source.dataset else {f.path: [f] for f in files}
+    whole = "text" if source.texts else source.dataset
+    groups = {whole: files} if whole else {file.path: [file] for file in files}
     limit = source.limit // len(groups) + 1 if source.limit else HELD_OUT_BYTES
     texts = {name: list(_shard_lines(plan_shards(group, limit))) for name, group in groups.items()}
     for name, lines in texts.items():
@@ -120,3 +123,12 @@ def sample_lines(source: Source, size: int) -> list[bytes]:
                 kept = [entry for entry in kept if entry[0] < ceiling] or kept[:1]
                 held = sum(len(line) for _, line in kept)
     return [line for _, line in kept]
+
+
+def read_held_out(sources: Sequence[Source]) -> list[HeldOut]:
+    found = [(path, lines, s) for s in sources for path, lines in held_out_texts(s).items()]
+    paths, inline = [path for path, _, _ in found], 0
+    if paths.count("text") > 1:
+        paths = [f"text {(inline := inline + 1)}" if path == "text" else path for path in paths]
+    named = zip(short_names(paths), found, strict=True)
+    return [HeldOut(name, lines, source) for name, (_, lines, source) in named]

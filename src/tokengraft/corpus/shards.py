@@ -1,20 +1,10 @@
 """A source as shards: pieces of files that can be read apart, on any machine."""
 
-import hashlib
-import json
-import time
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-from tokengraft.corpus.hub_datasets import dataset_files
-from tokengraft.corpus.streams import DataFile, describe_file
-from tokengraft.formats.staging import staged_file
-from tokengraft.recipe import Source
-from tokengraft.recipe.paths import expand_all
+from tokengraft.corpus.data_files import DataFile
 
 SHARD_BYTES = 128 << 20
-_SETTLED_SECONDS = 2  # a file changed more lately could change again within its time stamp
 
 
 @dataclass(frozen=True)
@@ -27,11 +17,6 @@ class Shard:
     @property
     def size(self) -> int:
         return (self.file.size if self.end is None else self.end) - self.start
-
-
-def data_files(source: Source) -> list[DataFile]:
-    paths = dataset_files(source) if source.dataset else map(str, expand_all(source.files))
-    return [describe_file(path, source) for path in paths]
 
 
 def plan_shards(files: list[DataFile], limit: int | None) -> list[Shard]:
@@ -54,26 +39,3 @@ def plan_shards(files: list[DataFile], limit: int | None) -> list[Shard]:
         replace(shard, limit=max(1, limit * size // total))
         for shard, size in zip(shards, sizes, strict=True)
     ]
-
-
-def content_hash(path: str, cache: Path) -> str:
-    """A file's SHA-256, remembered until the file changes. A hub path names its commit."""
-    if "://" in path:
-        return hashlib.sha256(path.encode()).hexdigest()
-    status = Path(path).stat()
-    stamp = [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
-    memo = cache / "hashes" / hashlib.sha256(Path(path).resolve().as_uri().encode()).hexdigest()
-    with suppress(OSError, ValueError):
-        known_stamp, known_hash = json.loads(memo.read_bytes())
-        if known_stamp == stamp:
-            return str(known_hash)
-    settled = time.time() - status.st_ctime > _SETTLED_SECONDS
-    hasher = hashlib.sha256()
-    with open(path, "rb") as file:
-        while block := file.read(1 << 24):  # large, so that it seldom waits for the GIL
-            hasher.update(block)
-    digest = hasher.hexdigest()
-    if settled and status.st_size > 1 << 20:
-        with staged_file(memo) as staged:
-            staged.write_text(json.dumps([stamp, digest]))
-    return digest

@@ -11,26 +11,27 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tokengraft.arrays.arrow import ragged_rows
+from tokengraft.corpus.data_files import Damage, DataFile
 from tokengraft.corpus.lines import BLOCK_BYTES, LineReader
-from tokengraft.corpus.streams import READ_ERRORS, Damage, DataFile, open_raw
 from tokengraft.errors import InputError, first_line, suggestion
-from tokengraft.word_counts import ragged_rows
+from tokengraft.files.streams import READ_ERRORS, open_raw
 
 TITLE_ROWS = 50  # how far down a header is looked for
 SEPARATORS = "\t;,|"
 _NO_SEPARATOR = "\x1f"
 
 
-def pick_column(names: Sequence[str], file: DataFile) -> str:
+def pick_column(names: Sequence[str], place: str, column: str | None) -> str:
     """The column that the source names, else `text`, else the only one."""
-    wanted = file.column or "text"
+    wanted = column or "text"
     matches = [name for name in names if name.strip().casefold() == wanted.casefold()]
     if wanted in names or matches:
         return wanted if wanted in names else matches[0]
-    if len(names) == 1 and not file.column:
+    if len(names) == 1 and not column:
         return names[0]
     raise InputError(
-        f"{file.path} has no text column '{wanted}'.{suggestion(wanted, names)} Set `column` to "
+        f"{place} has no text column '{wanted}'.{suggestion(wanted, names)} Set `column` to "
         f"one of: {', '.join(name[:40] for name in names[:20]) or 'none'}. For a list of words "
         "and counts use `frequencies`, and for plain text `format: text`."
     )
@@ -62,7 +63,7 @@ def json_blocks(reader: LineReader, damage: Damage) -> Iterator[bytes]:
             table.validate(full=True)
             text = _joined(table.column(0))
         except pa.ArrowException:
-            text = b"".join(_json_line_by_line(block, column or "text", reader, damage))
+            text = b"".join(_json_line_by_line(block, column or "text", reader))
         found |= bool(text)
         yield text
     if column and not found and not damage.skipped:
@@ -85,21 +86,19 @@ def _json_column(block: bytes, file: DataFile) -> str | None:
     rows = (_parsed(line) for line in islice(io.BytesIO(block), 200))
     items = [item for row in rows if isinstance(row, dict) for item in row.items()]
     names = [key for key, value in items if isinstance(value, str | None)]
-    return pick_column(list(dict.fromkeys(names)), file) if items else None
+    return pick_column(list(dict.fromkeys(names)), file.path, file.column) if items else None
 
 
-def _json_line_by_line(
-    block: bytes, column: str, reader: LineReader, damage: Damage
-) -> Iterator[bytes]:
+def _json_line_by_line(block: bytes, column: str, reader: LineReader) -> Iterator[bytes]:
     for number, line in enumerate(block.split(b"\n")):
         row = _parsed(line) if line.strip() else None
         if row is None:
             continue
         text = row.get(column) if isinstance(row, dict) else None
         if not isinstance(row, dict):
-            damage.found(reader.line_number(number), "not a whole JSON object")
+            reader.damaged(number, "not a whole JSON object")
         elif not isinstance(text, str | None) or re.search("[\ud800-\udfff]", text or ""):
-            damage.found(reader.line_number(number), f"'{column}' does not hold valid text")
+            reader.damaged(number, f"'{column}' does not hold valid text")
         elif text is not None:
             yield text.encode() + b"\n"
 
@@ -115,7 +114,9 @@ def csv_blocks(reader: LineReader, damage: Damage) -> Iterator[bytes]:
     if not any(line.strip() for line in head):
         return
     header_line, separator, names = _find_header(head, damage.file)
-    column = names.index(pick_column([name for name in names if name.strip()], damage.file))
+    column = names.index(
+        pick_column([name for name in names if name.strip()], damage.file.path, damage.file.column)
+    )
     body = head[header_line + 1 :]
     quoting = csv.QUOTE_NONE if separator == "\t" and _has_bare_quotes(body) else csv.QUOTE_MINIMAL
     rows = csv.reader(chain(body, lines), delimiter=separator, quoting=quoting, strict=True)  # type: ignore[arg-type]
@@ -159,7 +160,7 @@ def _find_header(head: Sequence[str], file: DataFile) -> tuple[int, str, list[st
     number, line = filled[0] if filled else (0, "")
     names = max((split_row(line, separator) for separator in SEPARATORS), key=len)
     # Without a known name, a lone first line may as well be text as a header.
-    pick_column([*names, "..."] if len(names) == 1 else names, file)
+    pick_column([*names, "..."] if len(names) == 1 else names, file.path, file.column)
     return number, _NO_SEPARATOR, names
 
 
@@ -177,7 +178,7 @@ def columnar_blocks(damage: Damage) -> Iterator[bytes]:
     file = damage.file
     rows = 0
     try:
-        with open_raw(file) as raw:
+        with open_raw(file.path, file.token) as raw:
             for column in _parquet(raw, file) if file.format == "parquet" else _arrow(raw, file):
                 column.validate(full=True)
                 rows += len(column)
@@ -190,7 +191,9 @@ def columnar_blocks(damage: Damage) -> Iterator[bytes]:
 def _text_column(schema: pa.Schema, file: DataFile) -> str:
     if b"tokengraft" in (schema.metadata or {}):
         raise InputError(f"{file.path} holds counts, not text. Name it under `counts`.")
-    return pick_column([field.name for field in schema if _holds_text(field.type)], file)
+    return pick_column(
+        [field.name for field in schema if _holds_text(field.type)], file.path, file.column
+    )
 
 
 def _holds_text(kind: pa.DataType) -> bool:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from tokengraft.corpus.data_files import Damage, describe_file
 from tokengraft.corpus.lines import LineReader
 from tokengraft.corpus.shards import Shard
-from tokengraft.corpus.streams import Damage, describe_file
 from tokengraft.corpus.tables import SEPARATORS, TITLE_ROWS, split_row, text_lines
 from tokengraft.errors import InputError
 from tokengraft.recipe import Source

@@ -2,6 +2,5 @@
 
 from tokengraft.donor.learned import LearnedDonor
 from tokengraft.donor.ready_made import ReadyMadeDonor
-from tokengraft.donor.sharing import Claim, fill_slots
 
-__all__ = ["Claim", "LearnedDonor", "ReadyMadeDonor", "fill_slots"]
+__all__ = ["LearnedDonor", "ReadyMadeDonor"]

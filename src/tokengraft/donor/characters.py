@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from tokengraft.guard import Guard
 from tokengraft.rechain import Candidate, Graft, Role, rechain
-from tokengraft.token_rule import TokenRule
-from tokengraft.vocabulary import Vocabulary
+from tokengraft.unicode.token_rule import TokenRule
+from tokengraft.vocab.guard import Guard
+from tokengraft.vocab.vocabulary import Vocabulary
 
 # Only a character this common may have a leading fragment that another script shares.
 _COMMON_SHARE = 1e-4

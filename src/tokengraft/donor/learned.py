@@ -2,21 +2,24 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, singledispatchmethod
 
+from tokengraft.arrays.ragged import Weighted
+from tokengraft.arrays.tally import distinct_rows
 from tokengraft.donor.characters import graft_characters
-from tokengraft.donor.learner import Learned, Weighted, distinct_rows, learn_merges, segmented_words
+from tokengraft.donor.learner import learn_merges, segmented_words
 from tokengraft.donor.own_tokenizer import by_use_in_host, own_tokens
-from tokengraft.donor.phrases import Sample, segmented_lines
+from tokengraft.donor.phrases import LineSample, segmented_lines
 from tokengraft.donor.pieces import select_pieces
-from tokengraft.engine import FrontEnd
-from tokengraft.guard import Guard
-from tokengraft.pretokenize import PreTokenizer
-from tokengraft.progress import Advance
-from tokengraft.rechain import Candidate, Graft, Role, rechain
-from tokengraft.token_rule import TokenRule
-from tokengraft.vocabulary import Vocabulary
-from tokengraft.word_counts import WordCounts, character_weights
+from tokengraft.progress import Advance, ignore_progress
+from tokengraft.rechain import Candidate, Graft, Role, rechain, rewritten
+from tokengraft.unicode.token_rule import TokenRule
+from tokengraft.vocab.bpe import Bpe
+from tokengraft.vocab.guard import Guard
+from tokengraft.vocab.pipeline import Pipeline
+from tokengraft.vocab.pretokenize import PreTokenizer
+from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.words.counts import WordCounts, character_weights
 
 _SEEDS_PER_SLOT = 4
 
@@ -24,12 +27,12 @@ _SEEDS_PER_SLOT = 4
 @dataclass(frozen=True, eq=False)
 class LearnedDonor:
     rule: TokenRule
-    front_end: FrontEnd
+    pipeline: Pipeline
     counts: WordCounts
     pre_tokens: Sequence[Weighted]
     method: str = "continue"
     phrase_share: float = 0.0
-    samples: Sequence[Sample] = ()
+    samples: Sequence[LineSample] = ()
 
     @cached_property
     def characters(self) -> dict[str, float]:
@@ -44,14 +47,12 @@ class LearnedDonor:
     def graft(self, vocabulary: Vocabulary, slots: int, guard: Guard, advance: Advance) -> Graft:
         phrase_slots = int(slots * self.phrase_share)
         # Thousands of rare Han characters must not crowd out the words, where bytes can spell them.
-        spells_bytes = vocabulary.alphabet.byte_level or vocabulary.byte_fallback
-        first = max(slots // 2, min(slots, 256)) if spells_bytes else slots
+        first = max(slots // 2, min(slots, 256)) if vocabulary.spells_in_bytes else slots
         graft = graft_characters(vocabulary, self.characters, first, self.rule, guard)
 
         room = slots - phrase_slots - len(graft.entries)
         if room > 0:
-            words = self._words(graft.vocabulary, room, guard, advance)
-            graft = graft.then(rechain(graft.vocabulary, words, room, self.rule.owns, guard))
+            graft = graft.then(self._words(graft.vocabulary, room, guard, advance))
         room = min(phrase_slots, slots - len(graft.entries))
         if room > 0:
             phrases = self._phrases(graft.vocabulary, room, guard, advance)
@@ -63,35 +64,9 @@ class LearnedDonor:
             )
         return graft
 
-    def _words(
-        self, vocabulary: Vocabulary, slots: int, guard: Guard, advance: Advance
-    ) -> list[Candidate]:
-        if vocabulary.kind != "BPE":
-            return self._pieces(vocabulary, slots, guard, advance)
-        if self.method == "bpe":
-            own = self._candidates(
-                self._own_tokens(vocabulary, 3 * slots, advance), self.counts.total
-            )
-            words = distinct_rows(self.pre_tokens)
-            return by_use_in_host(vocabulary, own, words, slots, self.rule.owns, guard)
-
-        def admits(left: int, right: int, text: bytes) -> bool:
-            return self.rule.is_word(text) and not guard.has_pair(left, right)
-
-        words = segmented_words(vocabulary, self.pre_tokens, self.rule.fits_word)
-        learned = learn_merges(vocabulary, words, slots, admits, advance)
-        return self._candidates(learned, self.counts.total)
-
-    def _own_tokens(self, vocabulary: Vocabulary, count: int, advance: Advance) -> list[Learned]:
-        """Enough of the language's own tokens that `count` of them are new to the vocabulary."""
-        known = sum(bool(scripts & self.rule.scripts) for scripts in vocabulary.scripts)
-        fits, owns = self.rule.fits_word, self.rule.owns
-        return own_tokens(self.characters, self.pre_tokens, count + known, fits, owns, advance)
-
-    def _pieces(
-        self, vocabulary: Vocabulary, slots: int, guard: Guard, advance: Advance
-    ) -> list[Candidate]:
-        own = self._own_tokens(vocabulary, _SEEDS_PER_SLOT * slots, lambda _: None)
+    @singledispatchmethod
+    def _words(self, vocabulary: Vocabulary, slots: int, guard: Guard, advance: Advance) -> Graft:
+        own = self._own_tokens(vocabulary, _SEEDS_PER_SLOT * slots, ignore_progress)
         guarded = guard.holding([token.text for token in own])
         seeds = [
             token
@@ -99,8 +74,33 @@ class LearnedDonor:
             if not in_guard and vocabulary.alphabet.spelling(token.text) not in vocabulary.all_ids
         ]
         chosen = select_pieces(vocabulary, seeds, distinct_rows(self.pre_tokens), slots, advance)
+        return rechain(vocabulary, self._per_word(chosen), slots, self.rule.owns, guard)
+
+    @_words.register
+    def _(self, vocabulary: Bpe, slots: int, guard: Guard, advance: Advance) -> Graft:
+        if self.method == "bpe":
+            own = self._per_word(self._own_tokens(vocabulary, 3 * slots, advance))
+            words = distinct_rows(self.pre_tokens)
+            ranked = by_use_in_host(vocabulary, own, words, slots, self.rule.owns, guard)
+            return rechain(vocabulary, ranked, slots, self.rule.owns, guard)
+
+        def admits(left: int, right: int, text: bytes) -> bool:
+            return self.rule.is_word(text) and not guard.has_pair(left, right)
+
+        # Learned on the host's own pieces, each pair is the merge that re-chaining would find.
+        words = segmented_words(vocabulary, self.pre_tokens, self.rule.fits_word)
+        joins = learn_merges(vocabulary, words, slots, admits, advance, self.counts.total)
+        return rewritten(vocabulary, joins)
+
+    def _own_tokens(self, vocabulary: Vocabulary, count: int, advance: Advance) -> list[Candidate]:
+        """Enough of the language's own tokens that `count` of them are new to the vocabulary."""
+        known = sum(bool(scripts & self.rule.scripts) for scripts in vocabulary.scripts)
+        fits, owns = self.rule.fits_word, self.rule.owns
+        return own_tokens(self.characters, self.pre_tokens, count + known, fits, owns, advance)
+
+    def _per_word(self, candidates: Iterable[Candidate]) -> list[Candidate]:
         total = self.counts.total
-        return [piece._replace(gain=piece.gain / total) for piece in chosen]
+        return [candidate._replace(gain=candidate.gain / total) for candidate in candidates]
 
     def _phrases(
         self, vocabulary: Vocabulary, slots: int, guard: Guard, advance: Advance
@@ -113,14 +113,12 @@ class LearnedDonor:
             # A guard knows words but not their order, so any two of its tokens may be neighbours.
             if may_meet_in_guard(left) and may_meet_in_guard(right):
                 return False
-            whole = len(self.front_end.spellings(text.decode(errors="ignore").strip())) <= 1
+            whole = len(self.pipeline.spellings(text.decode(errors="ignore").strip())) <= 1
             return whole and self.rule.is_phrase(text)
 
-        lines = segmented_lines(vocabulary, PreTokenizer(self.front_end), self.samples, self.rule)
+        lines = segmented_lines(vocabulary, PreTokenizer(self.pipeline), self.samples, self.rule)
         words = sum(weight * sum(x.count(b" ") + 1 for x in part) for part, weight in self.samples)
-        learned = self._candidates(learn_merges(vocabulary, lines, slots, admits, advance), words)
+        learned = [
+            join.entry for join in learn_merges(vocabulary, lines, slots, admits, advance, words)
+        ]
         return [c if self.rule.fits_word(c.text) else c._replace(role=Role.PHRASE) for c in learned]
-
-    @staticmethod
-    def _candidates(learned: Iterable[Learned], total: int) -> list[Candidate]:
-        return [Candidate(token.text, token.uses / total) for token in learned]

@@ -1,29 +1,20 @@
 """Learning merges over text as a vocabulary already segments it."""
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 import numpy as np
-import pyarrow as pa
 
-from tokengraft.bpe import BpeEncoder
-from tokengraft.cores import available_cores
+from tokengraft.arrays.ragged import Ragged, Weighted, offsets_of
+from tokengraft.arrays.tally import distinct_rows
+from tokengraft.arrays.threads import in_parallel
 from tokengraft.donor.pair_counts import PairCounts
 from tokengraft.progress import Advance, ignore_progress
-from tokengraft.ragged import Ragged, offsets_of
-from tokengraft.vocabulary import Vocabulary
-from tokengraft.word_counts import arrow_rows, ragged_rows, sum_by_row
+from tokengraft.rechain import Candidate, Join
+from tokengraft.vocab.vocabulary import Vocabulary
 
-Weighted = tuple[Ragged, np.ndarray]
 Admits = Callable[[int, int, bytes], bool]  # a pair's ids, and the text that it would make
 _STEP = 500
 _BATCH_ROWS = 50_000
-
-
-class Learned(NamedTuple):
-    text: bytes
-    uses: int  # when it was merged; later merges take some of them
 
 
 class MergeableRuns:
@@ -38,7 +29,7 @@ class MergeableRuns:
     def __call__(self, pieces: Ragged, weights: np.ndarray) -> Weighted:
         """The runs of two or more mergeable tokens, each with the weight of its row."""
         values = np.maximum(pieces.values, -1)
-        for token in np.unique(values[~self._seen[values]]).tolist():
+        for token in np.flatnonzero(np.bincount(values[~self._seen[values]])).tolist():
             self._mergeable[token] = self._fits(self._vocabulary.texts[token] or b"")
             self._seen[token] = True
         mergeable = self._mergeable[values]
@@ -51,34 +42,18 @@ class MergeableRuns:
         return Ragged(values[joined[:-1] | joined[1:]], offsets_of(ends - starts)), weights[rows]
 
 
-def distinct_rows(batches: Sequence[Weighted]) -> Weighted:
-    """Equal rows as one, with their weights added."""
-    kind = batches[0][0].values.dtype
-    as_bytes = [Ragged(r.values.view(np.uint8), r.offsets * kind.itemsize) for r, _ in batches]
-    rows, weights = sum_by_row(
-        pa.concat_arrays([arrow_rows(batch) for batch in as_bytes]),
-        np.concatenate([weights for _, weights in batches]),
-    )
-    distinct = ragged_rows(rows)
-    return Ragged(distinct.values.view(kind), distinct.offsets // kind.itemsize), weights
-
-
 def distinct_batches(batches: Sequence[Weighted]) -> list[Weighted]:
     """The distinct rows in batches again, which bounds the memory of the work on each."""
     rows, weights = distinct_rows(batches)
-    edges = range(0, len(rows), _BATCH_ROWS)
-    return [(rows.part(at, at + _BATCH_ROWS), weights[at : at + _BATCH_ROWS]) for at in edges]
+    parts = np.split(weights, range(_BATCH_ROWS, len(rows), _BATCH_ROWS))
+    return list(zip(rows.batches(_BATCH_ROWS), parts, strict=True))
 
 
 def segmented_words(
     vocabulary: Vocabulary, pre_tokens: Sequence[Weighted], fits: Callable[[bytes], bool]
 ) -> Weighted:
-    encoder, runs = BpeEncoder(vocabulary), MergeableRuns(vocabulary, fits)
-    with ThreadPoolExecutor(available_cores()) as pool:
-        encoded = pool.map(encoder.encode, [texts for texts, _ in pre_tokens])
-        batches = [
-            runs(pieces, weights) for pieces, (_, weights) in zip(encoded, pre_tokens, strict=True)
-        ]
+    encode, runs = vocabulary.segmenter(), MergeableRuns(vocabulary, fits)
+    batches = in_parallel(lambda batch: runs(encode(batch[0]), batch[1]), pre_tokens)
     return distinct_rows(batches or [(Ragged.of_ids([]), np.zeros(0, dtype=np.int64))])
 
 
@@ -88,24 +63,25 @@ def learn_merges(
     slots: int,
     admits: Admits,
     advance: Advance = ignore_progress,
-) -> Iterator[Learned]:
-    """Each next merge, until the new spellings fill `slots`."""
-    if slots <= 0:
-        return
-    texts = list(vocabulary.texts)
-    pairs = PairCounts(*words, symbols=2 * len(vocabulary) + slots)
+    total: int = 1,
+) -> list[Join]:
+    """Merges in order, until their new spellings fill `slots`.
+
+    A gain is the pair's count when it was merged, over `total`; later merges take some of it.
+    """
+    texts, joins = list(vocabulary.texts), list[Join]()
     spelling, ids, reserved = vocabulary.alphabet.spelling, vocabulary.ids, vocabulary.reserved
-    filled = 0
-    for left, right, count in pairs:
+    pairs = PairCounts(*words, symbols=2 * len(vocabulary) + slots)
+    while slots > 0 and (best := next(pairs, None)):
+        left, right, count = best
         text = (texts[left] or b"") + (texts[right] or b"")
         existing = ids.get(spelling(text))
         if existing in reserved or not admits(left, right, text):
             continue
         pairs.merge(len(texts))
         texts.append(text)
-        yield Learned(text, count)
-        filled += existing is None  # a token that the host holds but never built is free
-        if filled == slots:
-            return
-        if len(texts) % _STEP == 0:
+        joins.append(Join(Candidate(text, count / total), left, right, existing))
+        slots -= existing is None  # a token that the host holds but never built is free
+        if len(joins) % _STEP == 0:
             advance(_STEP)
+    return joins

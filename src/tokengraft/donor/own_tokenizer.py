@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from tokengraft.bpe import BpeEncoder
-from tokengraft.donor.learner import Learned, Weighted, learn_merges, segmented_words
-from tokengraft.guard import Guard
-from tokengraft.merge_graph import MergeGraph
+from tokengraft.arrays.ragged import Weighted
+from tokengraft.donor.learner import learn_merges, segmented_words
 from tokengraft.progress import Advance, ignore_progress
 from tokengraft.rechain import Candidate, rechain
-from tokengraft.vocabulary import Vocabulary
+from tokengraft.vocab.bpe import Bpe
+from tokengraft.vocab.guard import Guard
+from tokengraft.vocab.pipeline import Pipeline
+from tokengraft.vocab.vocabulary import Vocabulary
 
 
 def own_tokens(
@@ -20,14 +21,13 @@ def own_tokens(
     fits: Callable[[bytes], bool],
     owns: Callable[[bytes], bool],
     advance: Advance = ignore_progress,
-) -> list[Learned]:
-    """The merged tokens, with their counts, of a BPE that starts from whole characters."""
+) -> list[Candidate]:
+    """The merged tokens, with their counts as gains, of a BPE that starts from whole characters."""
     alphabet = [c for c in dict.fromkeys([" ", *characters]) if fits(c.encode())]
-    blank = Vocabulary.build("BPE", {"model": {}}, alphabet)
+    blank = Bpe.build(Pipeline({}), alphabet)
     words = segmented_words(blank, pre_tokens, fits)
-    return list(
-        learn_merges(blank, words, count, lambda _, __, text: fits(text) and owns(text), advance)
-    )
+    joins = learn_merges(blank, words, count, lambda _, __, t: fits(t) and owns(t), advance)
+    return [join.entry for join in joins]
 
 
 def by_use_in_host(
@@ -47,33 +47,11 @@ def by_use_in_host(
     if len(trial) - len(host) <= slots:
         return list(candidates)
     texts, weights = words
-    pieces = BpeEncoder(trial).encode(texts)
+    pieces = trial.segmenter()(texts)
     final = np.bincount(
         np.maximum(pieces.values, 0), np.repeat(weights, pieces.lengths), len(trial)
     )
-    uses = MergeGraph(trial).firings(final)[len(host) :]
+    uses = trial.graph.firings(final)[len(host) :]
     least = np.sort(uses)[-slots]
     idle = {text for text, n in zip(trial.texts[len(host) :], uses, strict=True) if n < least}
     return sorted(candidates, key=lambda candidate: candidate.text in idle)
-
-
-def grow(
-    blank: Vocabulary,
-    characters: Sequence[str],
-    pre_tokens: Sequence[Weighted],
-    size: int,
-    fits: Callable[[bytes], bool],
-    advance: Advance = ignore_progress,
-) -> Vocabulary:
-    """A vocabulary of special and byte tokens, with characters and then merges up to `size`."""
-
-    def add(vocabulary: Vocabulary, texts: Iterable[bytes]) -> Vocabulary:
-        candidates = [Candidate(text) for text in texts]
-        room = size - len(vocabulary)
-        return rechain(vocabulary, candidates, room, lambda _: True, Guard(vocabulary)).vocabulary
-
-    lettered = add(blank, (character.encode() for character in characters))
-    words = segmented_words(lettered, pre_tokens, fits)
-    room = size - len(lettered)
-    learned = learn_merges(lettered, words, room, lambda _, __, text: fits(text), advance)
-    return add(lettered, (token.text for token in learned))

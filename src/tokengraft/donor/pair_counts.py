@@ -1,20 +1,22 @@
 """The compiled core of BPE learning: counts of neighbouring pairs, kept exact under merges.
 
-Words are linked lists of cells. Each cell knows the pair that starts at it, and each pair lists
-the cells where it has stood. A merge only makes pairs that hold the new token, so no hash table
-is needed, and only lowers the others, so the heap may be corrected lazily.
+Words are linked lists of cells. Each cell knows the pair that starts at it, and each pair lists,
+from left to right, the cells where it has stood. A merge only makes pairs that hold the new token,
+so no hash table is needed, and only lowers the others, so the heap may be corrected lazily. Most
+pairs are too rare ever to be merged, so the heap holds only those above a floor, which sinks.
 """
 
 import numpy as np
-import pyarrow as pa
 
-from tokengraft.compiled import compiled
-from tokengraft.ragged import Ragged
+from tokengraft.arrays.compiled import EMPTY, compiled, new_table, slot_of
+from tokengraft.arrays.ragged import Ragged
 
 _SYMBOL, _BEFORE, _AFTER, _PAIR, _WORD = range(5)  # columns of a cell
-_LEFT, _RIGHT, _FIRST_LINK = range(3)  # columns of a pair
-_PAIRS, _LINKS, _HEAP = range(3)  # how many of each are in use
+_LEFT, _RIGHT, _FIRST, _END = range(4)  # columns of a pair; the last two are its `places`
+_PAIRS, _PLACES, _HEAP, _FLOOR = range(4)  # how many of each are in use, and the floor
 _NONE = -1
+
+State = tuple[np.ndarray, ...]
 
 
 class PairCounts:
@@ -22,38 +24,20 @@ class PairCounts:
 
     def __init__(self, words: Ragged, weights: np.ndarray, symbols: int) -> None:
         """`symbols` bounds the ids, those of merged tokens included."""
-        size = len(words.values)
-        cells = np.empty((size, 5), dtype=np.int32)
-        cells[:, _SYMBOL] = words.values
-        cells[:, _BEFORE] = np.arange(-1, size - 1, dtype=np.int32)
-        cells[:, _AFTER] = np.arange(1, size + 1, dtype=np.int32)
-        filled = words.lengths > 0
-        cells[words.offsets[:-1][filled], _BEFORE] = _NONE
-        cells[words.offsets[1:][filled] - 1, _AFTER] = _NONE
-        cells[:, _WORD] = np.repeat(np.arange(len(words), dtype=np.int32), words.lengths)
-        cells[:, _PAIR] = _NONE
-        starts = np.flatnonzero(cells[:, _AFTER] != _NONE)
-        keys = words.values[starts].astype(np.int64) << 32 | words.values[starts + 1]
-        distinct = pa.array(keys).dictionary_encode()
-        cells[starts, _PAIR] = distinct.indices.to_numpy()
-        keys = distinct.dictionary.to_numpy()
-
         # Each merge of two cells makes at most two pairs. Pages never touched cost no memory.
-        capacity = 3 * size + 1
-        pairs = np.empty((capacity, 3), dtype=np.int32)
-        pairs[: len(keys)] = np.stack([keys >> 32, keys & 0xFFFFFFFF, np.full(len(keys), _NONE)], 1)
-        counts = np.zeros(capacity, dtype=np.int64)
-        links = np.empty((capacity, 2), dtype=np.int32)
-        heap = np.empty((capacity, 2), dtype=np.int64)
-        used = np.array([len(keys), 0, len(keys)], dtype=np.int64)
-        weights = weights.astype(np.int64)
-        _link_cells(cells, weights, pairs, counts, links, used)
-        order = np.lexsort((keys, -counts[: len(keys)]))  # a sorted array is a heap
-        heap[: len(keys)] = np.stack([counts[order], order], axis=1)
+        capacity, table = 3 * len(words.values) + 1, new_table(1 << 14)
+        cells = np.empty((len(words.values), 5), dtype=np.int32)
+        pairs = np.empty((capacity, 4), dtype=np.int32)
+        places = np.empty(capacity, dtype=np.int32)
+        counts, weights = np.empty(capacity, dtype=np.int64), weights.astype(np.int64)
+        heap = np.empty((capacity, 3), dtype=np.int64)
         newest = np.full((symbols, 2), _NONE, dtype=np.int32)
-        self._state = (cells, weights, pairs, counts, links, heap, newest, used)
-        self._offered = _NONE
-        self._merged_as = _NONE
+        used = np.array([0, 0, 0, np.iinfo(np.int64).max])
+        touched = np.empty(len(cells) + 1, dtype=np.int32)
+        self._state = (cells, weights, pairs, counts, places, heap, newest, used, touched)
+        while not _link_cells(words.values.astype(np.int32), words.offsets, table, self._state):
+            table = new_table(2 * len(table))
+        self._offered = self._merged_as = _NONE
 
     def __iter__(self) -> "PairCounts":
         return self
@@ -72,22 +56,55 @@ class PairCounts:
 
 
 @compiled
-def _link_cells(
+def _link_cells(values: np.ndarray, offsets: np.ndarray, table: np.ndarray, state: State) -> bool:
+    """False if the table is too small for the pairs."""
+    cells, weights, pairs, counts, places, _, _, used, touched = state
+    found = 0
+    for word in range(len(offsets) - 1):
+        for cell in range(offsets[word], offsets[word + 1]):
+            after, pair = cell + 1 if cell + 1 < offsets[word + 1] else _NONE, _NONE
+            if after != _NONE:
+                key = np.int64(values[cell]) << 32 | values[after]
+                slot = slot_of(table, key)
+                if table[slot, 0] == EMPTY:
+                    if 2 * found >= len(table):
+                        return False
+                    table[slot, 0], table[slot, 1] = key, found
+                    pairs[found, _LEFT], pairs[found, _RIGHT] = values[cell], values[after]
+                    pairs[found, _END] = counts[found] = 0
+                    found += 1
+                pair = table[slot, 1]
+                counts[pair] += weights[word]
+            cells[cell, _SYMBOL], cells[cell, _PAIR], cells[cell, _WORD] = values[cell], pair, word
+            cells[cell, _BEFORE] = cell - 1 if cell > offsets[word] else _NONE
+            cells[cell, _AFTER], touched[cell] = after, cell
+    used[_PAIRS] = found
+    _list_places(cells, pairs, places, used, touched[: len(cells)], np.int64(0))
+    return True
+
+
+@compiled
+def _list_places(
     cells: np.ndarray,
-    weights: np.ndarray,
     pairs: np.ndarray,
-    counts: np.ndarray,
-    links: np.ndarray,
+    places: np.ndarray,
     used: np.ndarray,
+    touched: np.ndarray,
+    known: int | np.int64,
 ) -> None:
-    for cell in range(len(cells)):
+    """Sort cells under the pairs, from `known` on, that start at them."""
+    for cell in touched:
+        if cells[cell, _PAIR] >= known:
+            pairs[cells[cell, _PAIR], _END] += 1
+    for pair in range(known, used[_PAIRS]):
+        size = pairs[pair, _END]
+        pairs[pair, _FIRST] = pairs[pair, _END] = used[_PLACES]
+        used[_PLACES] += size
+    for cell in touched:
         pair = cells[cell, _PAIR]
-        if pair != _NONE:
-            counts[pair] += weights[cells[cell, _WORD]]
-            links[used[_LINKS], 0] = cell
-            links[used[_LINKS], 1] = pairs[pair, _FIRST_LINK]
-            pairs[pair, _FIRST_LINK] = used[_LINKS]
-            used[_LINKS] += 1
+        if pair >= known:
+            places[pairs[pair, _END]] = cell
+            pairs[pair, _END] += 1
 
 
 @compiled
@@ -96,114 +113,90 @@ def _advance(
     weights: np.ndarray,
     pairs: np.ndarray,
     counts: np.ndarray,
-    links: np.ndarray,
+    places: np.ndarray,
     heap: np.ndarray,
     newest: np.ndarray,
     used: np.ndarray,
+    touched: np.ndarray,
     offered: int,
     token: int,
 ) -> tuple[int, int, int, int]:
     """Merge the offered pair if a token is given, then take the best pair off the heap."""
+    unranked = used[_PAIRS]
     if token != _NONE:
-        known = used[_PAIRS]
-        _merge(cells, weights, pairs, counts, links, newest, used, offered, token)
-        for pair in range(known, used[_PAIRS]):
-            if counts[pair] > 0:
+        _merge((cells, weights, pairs, counts, places, newest, used, touched), offered, token)
+    while True:
+        for pair in range(unranked, used[_PAIRS]):
+            if counts[pair] >= used[_FLOOR]:
                 used[_HEAP] += 1
-                _place(heap, pairs, used[_HEAP], used[_HEAP] - 1, counts[pair], pair)
-    while used[_HEAP] > 0:
-        count, pair = heap[0, 0], heap[0, 1]
-        if 0 < counts[pair] < count:
-            _place(heap, pairs, used[_HEAP], np.int64(0), counts[pair], pair)
-            continue
-        used[_HEAP] -= 1
-        last = used[_HEAP]
-        _place(heap, pairs, last, np.int64(0), heap[last, 0], heap[last, 1])
-        if counts[pair] > 0:
-            return pair, int(pairs[pair, _LEFT]), int(pairs[pair, _RIGHT]), count
-    return _NONE, _NONE, _NONE, 0
+                key = np.int64(pairs[pair, _LEFT]) << 32 | pairs[pair, _RIGHT]
+                _place(heap, used[_HEAP], used[_HEAP] - 1, counts[pair], key, pair)
+        while used[_HEAP] > 0:
+            count, key, pair = heap[0, 0], heap[0, 1], heap[0, 2]
+            if used[_FLOOR] <= counts[pair] < count:
+                _place(heap, used[_HEAP], np.int64(0), counts[pair], key, pair)
+                continue
+            used[_HEAP] -= 1
+            last = used[_HEAP]
+            _place(heap, last, np.int64(0), heap[last, 0], heap[last, 1], heap[last, 2])
+            if counts[pair] == count:
+                counts[pair] = 0  # so that it is never offered again
+                return pair, key >> 32, key & 0xFFFFFFFF, count
+        highest = unranked = 0
+        for pair in range(used[_PAIRS]):
+            highest = max(highest, counts[pair])
+        if not highest:
+            return _NONE, _NONE, _NONE, 0
+        used[_FLOOR] = highest // 4 + 1
 
 
 @compiled
-def _merge(
-    cells: np.ndarray,
-    weights: np.ndarray,
-    pairs: np.ndarray,
-    counts: np.ndarray,
-    links: np.ndarray,
-    newest: np.ndarray,
-    used: np.ndarray,
-    merged: int,
-    token: int,
-) -> None:
-    known = used[_PAIRS]
-    link = pairs[merged, _FIRST_LINK]
-    while link != _NONE:
-        cell = links[link, 0]
-        link = links[link, 1]
+def _merge(state: State, merged: int, token: int) -> None:
+    cells, weights, pairs, counts, places, newest, used, touched = state
+    known, changed = used[_PAIRS], 0
+    for cell in places[pairs[merged, _FIRST] : pairs[merged, _END]]:
         if cells[cell, _PAIR] != merged:
             continue
-        # In a run such as "aaa" merging goes from the left.
-        while cells[cell, _BEFORE] != _NONE and cells[cells[cell, _BEFORE], _PAIR] == merged:
-            cell = cells[cell, _BEFORE]
         weight = weights[cells[cell, _WORD]]
-        while cell != _NONE and cells[cell, _PAIR] == merged:
-            before, second = cells[cell, _BEFORE], cells[cell, _AFTER]
-            after = cells[second, _AFTER]
-            for ended in (before, cell, second):
-                if ended != _NONE and cells[ended, _PAIR] != _NONE:
-                    counts[cells[ended, _PAIR]] -= weight
-                    cells[ended, _PAIR] = _NONE
-            cells[cell, _SYMBOL] = token
-            cells[cell, _AFTER] = after
-            if after != _NONE:
-                cells[after, _BEFORE] = cell
-            for start in (before, cell):
-                if start == _NONE or cells[start, _AFTER] == _NONE:
-                    continue
-                left, right = cells[start, _SYMBOL], cells[cells[start, _AFTER], _SYMBOL]
-                other, side = (left, 0) if right == token else (right, 1)
-                if newest[other, side] < known:
-                    newest[other, side] = used[_PAIRS]
-                    pairs[used[_PAIRS], _LEFT] = left
-                    pairs[used[_PAIRS], _RIGHT] = right
-                    pairs[used[_PAIRS], _FIRST_LINK] = _NONE
-                    used[_PAIRS] += 1
-                pair = newest[other, side]
-                cells[start, _PAIR] = pair
-                counts[pair] += weight
-                links[used[_LINKS], 0] = start
-                links[used[_LINKS], 1] = pairs[pair, _FIRST_LINK]
-                pairs[pair, _FIRST_LINK] = used[_LINKS]
-                used[_LINKS] += 1
-            cell = after
-
-
-@compiled
-def _precedes(pairs: np.ndarray, count: int, pair: int, other_count: int, other: int) -> bool:
-    if count != other_count:
-        return count > other_count
-    column = _LEFT if pairs[pair, _LEFT] != pairs[other, _LEFT] else _RIGHT
-    return bool(pairs[pair, column] < pairs[other, column])
+        before, second = cells[cell, _BEFORE], cells[cell, _AFTER]
+        after = cells[second, _AFTER]
+        for ended in (before, cell, second):
+            if ended != _NONE and cells[ended, _PAIR] != _NONE:
+                counts[cells[ended, _PAIR]] -= weight
+                cells[ended, _PAIR] = _NONE
+        cells[cell, _SYMBOL], cells[cell, _AFTER] = token, after
+        if after != _NONE:
+            cells[after, _BEFORE] = cell
+        for start in (before, cell):
+            if start == _NONE or cells[start, _AFTER] == _NONE:
+                continue
+            left, right = cells[start, _SYMBOL], cells[cells[start, _AFTER], _SYMBOL]
+            other, side = (left, 0) if right == token else (right, 1)
+            if newest[other, side] < known:
+                pair = newest[other, side] = used[_PAIRS]
+                pairs[pair, _LEFT], pairs[pair, _RIGHT] = left, right
+                pairs[pair, _END] = counts[pair] = 0
+                used[_PAIRS] += 1
+            cells[start, _PAIR] = newest[other, side]
+            counts[newest[other, side]] += weight
+            touched[changed] = start
+            changed += 1
+    _list_places(cells, pairs, places, used, touched[:changed], known)
 
 
 @compiled
 def _place(
-    heap: np.ndarray, pairs: np.ndarray, size: int, at: int | np.int64, count: int, pair: int
+    heap: np.ndarray, size: int, at: int | np.int64, count: int, key: int, pair: int
 ) -> None:
     """Put an entry into the hole at `at`, moving it up or down to where it belongs."""
     while True:
         other = (at - 1) // 2
-        if at == 0 or not _precedes(pairs, count, pair, heap[other, 0], heap[other, 1]):
+        if at == 0 or (heap[other, 0], key) >= (count, heap[other, 1]):
             other = 2 * at + 1
-            if other + 1 < size and _precedes(
-                pairs, heap[other + 1, 0], heap[other + 1, 1], heap[other, 0], heap[other, 1]
-            ):
-                other += 1
-            if other >= size or not _precedes(pairs, heap[other, 0], heap[other, 1], count, pair):
+            if other + 1 < size:
+                other += (heap[other + 1, 0], heap[other, 1]) > (heap[other, 0], heap[other + 1, 1])
+            if other >= size or (count, heap[other, 1]) >= (heap[other, 0], key):
                 break
-        heap[at, 0] = heap[other, 0]
-        heap[at, 1] = heap[other, 1]
+        heap[at, 0], heap[at, 1], heap[at, 2] = heap[other, 0], heap[other, 1], heap[other, 2]
         at = other
-    heap[at, 0] = count
-    heap[at, 1] = pair
+    heap[at, 0], heap[at, 1], heap[at, 2] = count, key, pair

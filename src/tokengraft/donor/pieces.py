@@ -8,13 +8,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tokengraft.donor.learner import Learned, Weighted
-from tokengraft.lattice import ABSENT, Lattice
+from tokengraft.arrays.ragged import Ragged, Weighted
 from tokengraft.progress import Advance
-from tokengraft.ragged import Ragged
 from tokengraft.rechain import Candidate
-from tokengraft.rechain.scoring import score_range
-from tokengraft.vocabulary import Vocabulary
+from tokengraft.vocab.lattice import ABSENT
+from tokengraft.vocab.vocabulary import Vocabulary
 
 _KEPT_PER_ROUND = 0.8
 _SPARES = 1.03  # for pieces that the re-chainer finds no safe score for
@@ -22,7 +20,7 @@ _SPARES = 1.03  # for pieces that the re-chainer finds no safe score for
 
 def select_pieces(
     vocabulary: Vocabulary,
-    seeds: Sequence[Learned],
+    seeds: Sequence[Candidate],
     words: Weighted,
     slots: int,
     advance: Advance,
@@ -32,7 +30,7 @@ def select_pieces(
         return []
     size, (texts, weights) = len(vocabulary), words
     seed_texts = [seed.text for seed in seeds]
-    lattice, own = Lattice.of(vocabulary, seed_texts), Ragged.of_bytes(seed_texts)
+    lattice, own = vocabulary.lattice(seed_texts), Ragged.of_bytes(seed_texts)
     scores = np.concatenate([vocabulary.scores, np.full(len(seeds), ABSENT)])
 
     def usage() -> np.ndarray:
@@ -46,9 +44,9 @@ def select_pieces(
     total = max(before.sum(), 1.0)
     gaps = vocabulary.scores[used] - np.log(before[used] / total)
     offset = np.average(gaps, weights=before[used]) if used.any() else 0.0
-    floor = score_range(vocabulary)[0]
+    floor = vocabulary.score_range()[0]
 
-    counts = np.array([seed.uses for seed in seeds], dtype=float)
+    counts = np.array([seed.gain for seed in seeds], dtype=float)
     active = np.arange(len(seeds))
     wanted = int(slots * _SPARES) + 1
     while True:

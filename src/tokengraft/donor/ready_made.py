@@ -5,16 +5,13 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from tokengraft.donor.characters import graft_characters
-from tokengraft.engine import FrontEnd
-from tokengraft.guard import Guard
-from tokengraft.merge_graph import MergeGraph
 from tokengraft.progress import Advance
 from tokengraft.rechain import Candidate, Graft, Outcome, rechain
-from tokengraft.token_rule import MAX_TOKEN_BYTES, TokenRule
-from tokengraft.vocabulary import Vocabulary
+from tokengraft.unicode.token_rule import MAX_TOKEN_BYTES, TokenRule
+from tokengraft.vocab.guard import Guard
+from tokengraft.vocab.pipeline import Pipeline
+from tokengraft.vocab.vocabulary import Vocabulary
 
 _LEFT_CONTEXTS = ("", "a", "\n", "1")
 
@@ -28,19 +25,13 @@ class ReadyMadeDonor:
     @classmethod
     def of_tokenizer(cls, donor: Vocabulary, host: Vocabulary, rule: TokenRule) -> "ReadyMadeDonor":
         """The donor's tokens of these scripts, in the order of their ranks, scores or ids."""
-        priority = np.arange(len(donor), dtype=float)
-        if donor.kind == "Unigram":
-            priority = -donor.scores
-        elif donor.kind == "BPE":
-            graph = MergeGraph(donor)
-            priority = np.where(graph.built, graph.ranks, np.inf)
         texts = [
             (donor.texts[index] or b"").removesuffix(b" " * bool(donor.alphabet.word_end))
-            for index in np.argsort(priority, kind="stable").tolist()
+            for index in donor.by_frequency().tolist()
             if donor.scripts[index] & rule.scripts
         ]
         whole = [text for text in dict.fromkeys(texts) if _is_whole(text)]
-        spans_words = FrontEnd(host.settings).keeps_together("a", " a")
+        spans_words = host.pipeline.keeps_together("a", " a")
 
         def misfit(text: bytes) -> Outcome | None:
             fits = rule.is_word(text) or (spans_words and b" " in text[1:] and rule.is_phrase(text))
@@ -53,7 +44,7 @@ class ReadyMadeDonor:
         cls, entries: Mapping[str, float], host: Vocabulary, rule: TokenRule
     ) -> "ReadyMadeDonor":
         """Each entry as it stands after a space; then, if room is left, with no space before."""
-        normalize = FrontEnd(host.settings).pre_tokens_in_line
+        normalize = host.pipeline.pre_tokens_in_line
         ranked = sorted(entries, key=lambda word: -entries[word])
         total = sum(entries.values())
         counted = len(set(entries.values())) > 1
@@ -78,7 +69,7 @@ class ReadyMadeDonor:
         rule: TokenRule,
         misfit: Callable[[bytes], Outcome | None],
     ) -> "ReadyMadeDonor":
-        front_end = FrontEnd(host.settings)
+        pipeline = host.pipeline
         added = [a["content"].encode() for a in host.added_tokens if a["content"]]
         by_start: dict[bytes, list[bytes]] = {}
         for content in added:
@@ -89,7 +80,7 @@ class ReadyMadeDonor:
                 refused[text] = Outcome.FOREIGN
             elif any(c in text for s, contents in by_start.items() if s in text for c in contents):
                 refused[text] = Outcome.SHADOWED
-            elif obstacle := _pipeline_obstacle(text, front_end, host) or misfit(text):
+            elif obstacle := _pipeline_obstacle(text, pipeline, host) or misfit(text):
                 refused[text] = obstacle
         candidates = [Candidate(text, gain) for text, gain in gains.items() if text not in refused]
         return cls(rule, candidates, refused)
@@ -99,7 +90,8 @@ class ReadyMadeDonor:
 
     def graft(self, vocabulary: Vocabulary, slots: int, guard: Guard, advance: Advance) -> Graft:
         graft = Graft(vocabulary)
-        if vocabulary.alphabet.byte_level or vocabulary.kind != "BPE":
+        # A BPE by characters takes each one with the first token that needs it.
+        if vocabulary.alphabet.byte_level or not vocabulary.is_plain_bpe:
             weights: Counter[str] = Counter()
             for candidate in self.candidates[:slots]:
                 weights.update(dict.fromkeys(candidate.text.decode(), candidate.gain))
@@ -122,16 +114,16 @@ def _is_whole(text: bytes) -> bool:
     return text.decode(errors="ignore").encode() == text
 
 
-def _pipeline_obstacle(text: bytes, front_end: FrontEnd, host: Vocabulary) -> Outcome | None:
+def _pipeline_obstacle(text: bytes, pipeline: Pipeline, host: Vocabulary) -> Outcome | None:
     """Why no pre-token of the host holds this text, unless one does."""
     decoded = text.decode()
-    if len(decoded) > host.model.get("max_input_chars_per_word", math.inf) - 1:
+    if len(decoded) > host.longest_word - 1:
         return Outcome.NO_WORD
     for left in _LEFT_CONTEXTS:
-        pre_tokens = front_end.pre_tokens(left + decoded)
+        pre_tokens = pipeline.pre_tokens(left + decoded)
         # WordPiece marks a piece inside a word, so something must be able to stand before it.
         start = 2 if host.alphabet.continuation and not text.startswith(b" ") else 0
         if any(text in pre_token[start:] for pre_token in pre_tokens):
             return None
-    kept = text.replace(b" ", b"") in b"".join(front_end.pre_tokens(decoded)).replace(b" ", b"")
+    kept = text.replace(b" ", b"") in b"".join(pipeline.pre_tokens(decoded)).replace(b" ", b"")
     return Outcome.SPLIT if kept else Outcome.REWRITTEN

@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from tokengraft.engine import Engine
 from tokengraft.errors import InputError
-from tokengraft.formats.tokenizer_json import dump_json, parse_json
-from tokengraft.text_encoding import as_utf8, read_limited
-from tokengraft.vocabulary import Vocabulary
+from tokengraft.files.small import dump_json, read_json
+from tokengraft.vocab.engine import Engine
+from tokengraft.vocab.id_plan import IdPlan
+from tokengraft.vocab.vocabulary import Vocabulary
 
 CHANGES = "changes.json"
 CHANGES_VERSION = 1
@@ -22,36 +23,37 @@ class Changes:
     pieces: Mapping[int, Sequence[int]]  # for each new token's id, its text in the host's ids
 
 
-def changed_ids(host: Vocabulary, adapted: Vocabulary) -> list[int]:
-    pairs = zip(host.tokens, adapted.tokens, strict=True)
-    return [index for index, (old, new) in enumerate(pairs) if old != new]
-
-
-def write_changes(
-    host: Vocabulary, engine: Engine, adapted: Vocabulary, origins: Mapping[int, Mapping[str, str]]
-) -> bytes:
-    """One entry a line, so that the file can be searched and compared."""
-    changed = changed_ids(host, adapted)
-    removed = [{"id": index, "token": host.tokens[index]} for index in changed]
-    added = [
-        {"id": i, "token": adapted.tokens[i], "pieces": engine.pieces(adapted.tokens[i] or "")}
-        | dict(origins[i])
-        for i in changed
-    ]
-    head = {
+def list_changes(
+    host: Vocabulary,
+    engine: Engine,
+    adapted: Vocabulary,
+    ids: IdPlan,
+    origins: Mapping[int, Mapping[str, str]],
+) -> dict[str, Any]:
+    """The content of changes.json. `engine` is the host's."""
+    spellings = {index: adapted.tokens[index] or "" for index in ids.fresh}
+    return {
         "format_version": CHANGES_VERSION,
         "host_fingerprint": host.fingerprint,
         "fingerprint": adapted.fingerprint,
+        "removed": [{"id": index, "token": host.tokens[index]} for index in ids.freed],
+        "added": [
+            {"id": index, "token": token, "pieces": engine.pieces(token), **origins[index]}
+            for index, token in spellings.items()
+        ],
     }
-    lists = (b",\n".join(dump_json(entry)[:-1] for entry in part) for part in (removed, added))
-    return b'%s,\n"removed":[\n%s\n],\n"added":[\n%s\n]}\n' % (dump_json(head)[:-2], *lists)
+
+
+def write_changes(changes: Mapping[str, Any]) -> bytes:
+    """One entry a line, so that the file can be searched and compared."""
+    return dump_json(changes).replace(b'{"id":', b'\n{"id":')
 
 
 def read_changes(folder: Path) -> Changes:
     path = folder / CHANGES
     if not path.is_file():
         raise InputError(f"{folder} has no {CHANGES}. Name a folder that `tokengraft adapt` wrote.")
-    data = parse_json(as_utf8(read_limited(path, _MAX_BYTES), str(path)), str(path))
+    data = read_json(path, _MAX_BYTES)
     try:
         if data["format_version"] > CHANGES_VERSION:
             raise InputError(f"{path} has version {data['format_version']}. Upgrade tokengraft.")

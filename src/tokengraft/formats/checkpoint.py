@@ -13,10 +13,9 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from tokengraft.errors import InputError
-from tokengraft.formats.hub import locate
+from tokengraft.files.hub import locate
+from tokengraft.files.small import parse_json, read_json, refuse_placeholder
 from tokengraft.formats.loading import TOKENIZER_PATTERNS
-from tokengraft.formats.tokenizer_json import parse_json
-from tokengraft.text_encoding import as_utf8, read_limited, refuse_placeholder
 
 _STORED_AS = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 _MAX_HEADER_BYTES = 100 << 20
@@ -136,26 +135,23 @@ def _other_sizes(config: Mapping[str, Any]) -> set[int]:
     return sizes
 
 
-def _read_json(path: Path) -> dict[str, Any]:
-    value = parse_json(as_utf8(read_limited(path, _MAX_HEADER_BYTES), str(path)), str(path))
-    if not isinstance(value, dict):
-        raise InputError(f"{path} is not a JSON object. Download it again.")
-    return value
-
-
 def open_checkpoint(reference: str | Path) -> Checkpoint:
     name = str(reference)
     folder = locate(reference, (*TOKENIZER_PATTERNS, "*.json", "model*.safetensors"))
     if not folder.is_dir():
         raise InputError(f"{name} is a file. Name the folder of a model in safetensors.")
-    config = _read_json(folder / "config.json") if (folder / "config.json").exists() else {}
+    config = (
+        read_json(folder / "config.json", _MAX_HEADER_BYTES)
+        if (folder / "config.json").exists()
+        else {}
+    )
     indexes = sorted(
         folder.glob("*.safetensors.index.json"), key=lambda p: not p.name.startswith("model")
     )
     shards = sorted(path.name for path in folder.glob("*.safetensors"))
     if "model.safetensors" in shards:  # which transformers reads first
         shards, indexes = ["model.safetensors"], []
-    listed = _read_json(indexes[0]).get("weight_map", {}) if indexes else {}
+    listed = read_json(indexes[0], _MAX_HEADER_BYTES).get("weight_map", {}) if indexes else {}
     shards = sorted(set(map(str, listed.values()))) or shards
     if not shards:
         pickled = [p.name for p in folder.iterdir() if p.suffix in _PICKLES]

@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from tokengraft import split_patterns
-from tokengraft.alphabet import stages, visible
 from tokengraft.errors import InputError
 from tokengraft.formats.gguf_container import GgufHeader, read_header
 from tokengraft.formats.pipelines import (
@@ -27,7 +25,9 @@ from tokengraft.formats.scored_pieces import PieceType, ScoredPieces, padded_spe
 from tokengraft.formats.side_files import SideFiles
 from tokengraft.formats.tokenizer_json import merge_names
 from tokengraft.formats.vocab_files import read_wordpieces
-from tokengraft.merge_graph import MergeGraph
+from tokengraft.unicode.display import visible
+from tokengraft.vocab import split_patterns
+from tokengraft.vocab.vocabulary import Vocabulary
 
 _KEY = "tokenizer.ggml."
 _ROLES = {"bos_token": "bos", "eos_token": "eos", "unk_token": "unknown", "pad_token": "padding"}
@@ -67,7 +67,7 @@ def read_gguf(path: Path, pattern: str | None) -> tuple[Spec, dict[str, str]]:
             keys.get("remove_extra_whitespaces", False),
             bytes(keys.get("precompiled_charsmap", b"")),
         )
-        spec = ScoredPieces(tokens, keys["scores"].tolist(), types).to_spec(model == "t5", spacing)
+        spec = ScoredPieces(model == "t5", tokens, keys["scores"].tolist(), types).to_spec(spacing)
     elif model == "gpt2":
         spec = _read_byte_level(path, keys, types, pattern)
     elif model == "bert":  # there a mark starts a word, where WordPiece marks what continues one
@@ -117,8 +117,7 @@ def _read_byte_level(
     return spec
 
 
-def _vocabulary_keys(graph: MergeGraph) -> dict[str, Any]:
-    vocabulary = graph.vocabulary
+def _vocabulary_keys(vocabulary: Vocabulary) -> dict[str, Any]:
     if vocabulary.alphabet.byte_level:
         merges = list(map(" ".join, merge_names(vocabulary)))
         types = list(map(int, piece_types(vocabulary)))
@@ -128,13 +127,13 @@ def _vocabulary_keys(graph: MergeGraph) -> dict[str, Any]:
             "token_type": types,
             "merges": merges,
         }
-    scored = ScoredPieces.of(graph)
-    if vocabulary.kind == "BPE":
-        refuse_joinable(graph)
+    scored = ScoredPieces.of(vocabulary)
+    if not scored.unigram:
+        refuse_joinable(vocabulary)
         if not vocabulary.byte_fallback:
             raise InexactError("it has no byte fallback, on which llama.cpp relies")
     return {
-        "model": "llama" if vocabulary.kind == "BPE" else "t5",
+        "model": "t5" if scored.unigram else "llama",
         "tokens": list(scored.pieces),
         "token_type": list(map(int, scored.types)),
         "scores": list(scored.scores),
@@ -148,9 +147,9 @@ def _write(header: GgufHeader, output: Path, keys: dict[str, Any], other: dict[s
     header.write(output, {**other, **{_KEY + key: value for key, value in keys.items()}})
 
 
-def write_gguf(graph: MergeGraph, side_files: SideFiles, output: Path) -> None:
+def write_gguf(vocabulary: Vocabulary, side_files: SideFiles, output: Path) -> None:
     """A file with a vocabulary and no weights."""
-    vocabulary, keys = graph.vocabulary, _vocabulary_keys(graph)
+    keys = _vocabulary_keys(vocabulary)
     if keys["model"] == "gpt2":
         unicode_form(vocabulary)
         patterns = patterns_of(vocabulary)
@@ -173,9 +172,7 @@ def write_gguf(graph: MergeGraph, side_files: SideFiles, output: Path) -> None:
     ids = {name: vocabulary.all_ids.get(named.get(role, "")) for role, name in _ROLES.items()}
     ids["unknown"] = ids["unknown"] if vocabulary.unknown_id is None else vocabulary.unknown_id
     keys |= {f"{name}_token_id": index for name, index in ids.items() if index is not None}
-    frames = [
-        s["single"] for s in stages(vocabulary.settings.get("post_processor")) if "single" in s
-    ]
+    frames = [s["single"] for s in vocabulary.pipeline.processors if "single" in s]
     for name, edge in (("bos", 0), ("eos", -1)):
         keys[f"add_{name}_token"] = ids[name] is not None and any(
             "SpecialToken" in f[edge] for f in frames
@@ -186,10 +183,10 @@ def write_gguf(graph: MergeGraph, side_files: SideFiles, output: Path) -> None:
     _write(GgufHeader(None, {}, {}), output, keys, other)
 
 
-def write_into_gguf(graph: MergeGraph, model: Path, output: Path) -> None:
+def write_into_gguf(vocabulary: Vocabulary, model: Path, output: Path) -> None:
     """A copy of a model of the same host, with this vocabulary in place of its own."""
-    header, vocabulary = read_header(model), graph.vocabulary
-    old, keys = _tokenizer_keys(header), _vocabulary_keys(graph)
+    header = read_header(model)
+    old, keys = _tokenizer_keys(header), _vocabulary_keys(vocabulary)
     if (
         header.tensor_count
         and header.data_start + header.last_tensor_offset >= model.stat().st_size

@@ -1,22 +1,27 @@
 """Opening a tokenizer, whatever it was saved as."""
 
 import hashlib
+import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-from tokengraft.engine import Engine
 from tokengraft.errors import InputError
-from tokengraft.formats.hub import locate
+from tokengraft.files.hub import locate
+from tokengraft.files.small import dump_json, json_as_utf8, parse_json, read_limited
+from tokengraft.formats.objects import save_object
 from tokengraft.formats.side_files import SIDE_PATTERNS, SideFiles
-from tokengraft.formats.tokenizer_json import Fault, dump_json, parse_json, read_vocabulary
-from tokengraft.text_encoding import as_utf8, read_limited
-from tokengraft.vocabulary import Vocabulary
+from tokengraft.formats.tokenizer_json import Fault, read_vocabulary
+from tokengraft.vocab.engine import Engine
+from tokengraft.vocab.vocabulary import Vocabulary
 
 TOKENIZER = "tokenizer.json"
 MAX_TOKENIZER_BYTES = 256 << 20
+# A file, a folder or a hub name; a Tokenizer, a transformers tokenizer or what `graft` returned.
+TokenizerInput = str | Path | object
 # The files that list a vocabulary, in the order in which a folder is searched for them.
 VOCABULARY_PATTERNS = (TOKENIZER, "tekken.json", "*.model", "vocab.json", "vocab.txt", "*.tiktoken")
 TOKENIZER_PATTERNS = (*VOCABULARY_PATTERNS, "merges.txt", *SIDE_PATTERNS)
@@ -25,7 +30,7 @@ TOKENIZER_PATTERNS = (*VOCABULARY_PATTERNS, "merges.txt", *SIDE_PATTERNS)
 @dataclass(frozen=True, eq=False)
 class LoadedTokenizer:
     name: str
-    path: Path  # the file that was read
+    path: Path | None  # the file that was read, unless an object was given
     vocabulary: Vocabulary
     faults: Sequence[Fault]
     source: bytes = field(repr=False)  # as tokenizer.json
@@ -44,23 +49,33 @@ class LoadedTokenizer:
     @property
     def files(self) -> list[Path]:
         """Every file that belongs to this tokenizer."""
+        if not self.path:
+            return []
         side_files = (self.path.parent / name for name in self.side_files.files)
         return [self.path, *self.shipped.values(), *side_files]
 
     @property
     def input_paths(self) -> list[Path]:
         """What an output must not replace. A hub's cache links to files that lie elsewhere."""
-        return [self.path, self.path.parent]
+        return [self.path, self.path.parent] if self.path else []
 
 
 def load_tokenizer(
-    reference: str | Path, pattern: str | None = None, *, broken_ok: bool = False
+    reference: TokenizerInput, pattern: str | None = None, *, broken_ok: bool = False
 ) -> LoadedTokenizer:
-    """Read a file, a folder or a hub name. `pattern` is the split pattern of a rank file."""
-    location = locate(reference, TOKENIZER_PATTERNS)
-    path = _main_file(location, str(reference)) if location.is_dir() else location
+    """`pattern` is the split pattern of a rank file."""
+    if isinstance(reference, str | os.PathLike):
+        location = locate(reference, TOKENIZER_PATTERNS)
+        return _load(location, os.fspath(reference), pattern, broken_ok)
+    with TemporaryDirectory() as folder:  # saving is the one way that objects show all they hold
+        name = save_object(reference, Path(folder))
+        return replace(_load(Path(folder), name, pattern, broken_ok), path=None, shipped={})
+
+
+def _load(location: Path, name: str, pattern: str | None, broken_ok: bool) -> LoadedTokenizer:
+    path = _main_file(location, name) if location.is_dir() else location
     # A file by any other name may lie in a folder whose other files are not its own.
-    at_home = location.is_dir() or any(path.match(name) for name in VOCABULARY_PATTERNS)
+    at_home = location.is_dir() or any(path.match(known) for known in VOCABULARY_PATTERNS)
     side_files = SideFiles.read(path.parent) if at_home else SideFiles()
     source, spec, side_files = _read_any(path, side_files, pattern)
     vocabulary, faults = read_vocabulary(spec, str(path))
@@ -74,7 +89,7 @@ def load_tokenizer(
     own = [path] if at_home and path.name != TOKENIZER else []
     own += [path.with_name("merges.txt")] if path.name == "vocab.json" else []
     shipped = {f.name: f for f in (*own, *(f for p in copies for f in sorted(path.parent.glob(p))))}
-    return LoadedTokenizer(str(reference), path, vocabulary, faults, source, side_files, shipped)
+    return LoadedTokenizer(name, path, vocabulary, faults, source, side_files, shipped)
 
 
 def _main_file(folder: Path, name: str) -> Path:
@@ -92,7 +107,7 @@ def _read_any(
     """A file as tokenizer.json, in bytes and parsed. Its content decides what it is."""
     data, parsed = b"", None
     if not _starts_with(path, b"GGUF"):
-        data = as_utf8(read_limited(path, MAX_TOKENIZER_BYTES), str(path))
+        data = json_as_utf8(read_limited(path, MAX_TOKENIZER_BYTES), str(path))
         if not data.strip():
             raise InputError(f"{path} is empty. Download or save it again.")
     if data[:100].lstrip().startswith(b"{") or (path.suffix == ".json" and data[:1] == b"["):

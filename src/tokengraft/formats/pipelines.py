@@ -5,12 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tokengraft import split_patterns
-from tokengraft.alphabet import stages
-from tokengraft.engine import FrontEnd
 from tokengraft.errors import InputError, suggestion
 from tokengraft.formats.tokenizer_json import MAX_TOKEN_CHARACTERS
-from tokengraft.vocabulary import Vocabulary
+from tokengraft.vocab import split_patterns
+from tokengraft.vocab.pipeline import Pipeline
+from tokengraft.vocab.vocabulary import Vocabulary
 
 Spec = dict[str, Any]
 SPACE_MARK = "\u2581"
@@ -59,12 +58,8 @@ def byte_level_settings(
 def patterns_of(vocabulary: Vocabulary) -> tuple[str, ...]:
     """The patterns by which a byte-level tokenizer cuts text, one after another."""
     found: list[str] = []
-    steps = list(stages(vocabulary.settings.get("pre_tokenizer")))
-    if (
-        not vocabulary.alphabet.byte_level
-        or vocabulary.alphabet.word_end
-        or vocabulary.alphabet.continuation
-    ):
+    steps = vocabulary.pipeline.splitters
+    if not vocabulary.alphabet.byte_level or vocabulary.alphabet.marks_words:
         raise InexactError("it is not a plain byte-level BPE")
     for step in steps:
         if (
@@ -85,7 +80,7 @@ def patterns_of(vocabulary: Vocabulary) -> tuple[str, ...]:
 
 def unicode_form(vocabulary: Vocabulary) -> str | None:
     """The one normalizer that a caller can easily apply where a runtime has none."""
-    kinds = [stage["type"] for stage in stages(vocabulary.settings.get("normalizer"))]
+    kinds = [stage["type"] for stage in vocabulary.pipeline.normalizers]
     if kinds and (len(kinds) > 1 or kinds[0] not in ("NFC", "NFD", "NFKC", "NFKD")):
         raise InexactError(f"its normalizer ({', '.join(kinds)}) has no counterpart there")
     return kinds[0] if kinds else None
@@ -111,8 +106,7 @@ class Spacing:
             )
         leading = squeezes = False
         character_map = b""
-        settings = vocabulary.settings
-        steps = [*stages(settings.get("normalizer")), *stages(settings.get("pre_tokenizer"))]
+        steps = [*vocabulary.pipeline.normalizers, *vocabulary.pipeline.splitters]
         for step in steps[len(_COMPOSING) :] if steps[: len(_COMPOSING)] == _COMPOSING else steps:
             kind, pattern = step["type"], step.get("pattern") or {}
             if kind == "Precompiled":
@@ -151,7 +145,7 @@ def spaced_settings(model: Spec, spacing: Spacing | None = None) -> Spec:
     if spacing.character_map:
         encoded = base64.b64encode(spacing.character_map).decode()
         steps.append({"type": "Precompiled", "precompiled_charsmap": encoded})
-        if FrontEnd({"normalizer": steps[0]}).normalize("e\u0301") == "\u00e9":
+        if Pipeline({"normalizer": steps[0]}).normalize("e\u0301") == "\u00e9":
             steps[:0] = _COMPOSING
     if spacing.squeezes_spaces:
         steps += [replace("Regex", _SQUEEZING[0], " "), replace("Regex", _SQUEEZING[1], "")]

@@ -6,23 +6,22 @@ by that merge, such a runtime agrees with `tokenizers`, unless it can join a tok
 
 import numpy as np
 
-from tokengraft.bpe import BpeEncoder
+from tokengraft.arrays.ragged import Ragged
 from tokengraft.formats.pipelines import InexactError
-from tokengraft.merge_graph import MergeGraph
-from tokengraft.ragged import Ragged
+from tokengraft.vocab.vocabulary import Vocabulary
 
 
-def by_priority(graph: MergeGraph) -> list[int]:
+def by_priority(vocabulary: Vocabulary) -> list[int]:
     """The built tokens: single characters or bytes by id, then the merged ones by rank."""
-    built = np.flatnonzero(graph.built)
-    order: list[int] = built[np.argsort(graph.ranks[built], kind="stable")].tolist()
+    built = np.flatnonzero(vocabulary.graph.built)
+    order: list[int] = built[np.argsort(vocabulary.graph.ranks[built], kind="stable")].tolist()
     return order
 
 
-def refuse_joinable(graph: MergeGraph) -> None:
-    vocabulary, tokens = graph.vocabulary, graph.unbuilt()
+def refuse_joinable(vocabulary: Vocabulary) -> None:
+    tokens = vocabulary.unbuilt()
     texts = Ragged.of_bytes([vocabulary.texts[token] or b"" for token in tokens])
-    joinable = np.flatnonzero(BpeEncoder(vocabulary).encode(texts).lengths == 2)
+    joinable = np.flatnonzero(vocabulary.segmenter()(texts).lengths == 2)
     if len(joinable):
         raise InexactError(
             f"that runtime would build {len(joinable):,} tokens that its merges do not, such as "

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tokengraft.alphabet import Alphabet
 from tokengraft.errors import InputError
+from tokengraft.files.small import dump_json, read_json
 from tokengraft.formats.pipelines import (
     InexactError,
     Spec,
@@ -22,9 +22,9 @@ from tokengraft.formats.pipelines import (
     unicode_form,
 )
 from tokengraft.formats.priorities import by_priority, refuse_joinable
-from tokengraft.formats.tokenizer_json import MAX_IDS, dump_json, parse_json
-from tokengraft.merge_graph import MergeGraph
-from tokengraft.text_encoding import read_limited
+from tokengraft.formats.tokenizer_json import MAX_IDS
+from tokengraft.unicode.alphabet import Alphabet
+from tokengraft.vocab.vocabulary import Vocabulary
 
 RANK_MAP_VERSION = 1
 _RANK_LINE = re.compile(rb"([A-Za-z0-9+/]+=*)[ \t]+(\d{1,9})\s*")
@@ -46,7 +46,7 @@ def rank_map_path(ranks: Path) -> Path:
 
 def read_rank_file(path: Path, data: bytes, pattern: str | None) -> Spec:
     beside = rank_map_path(path)
-    extra = parse_json(read_limited(beside, 1 << 26), str(beside)) if beside.is_file() else {}
+    extra = read_json(beside, 1 << 26) if beside.is_file() else {}
     if extra.get("format_version", 1) > RANK_MAP_VERSION:
         raise InputError(f"{beside} has version {extra['format_version']}. Upgrade tokengraft.")
     if not (pattern or extra.get("pattern")):
@@ -127,18 +127,17 @@ def _spec(
     return {**spec, "added_tokens": [added_token(i, name) for name, i in specials.items()]}
 
 
-def write_rank_file(graph: MergeGraph) -> tuple[bytes, bytes]:
+def write_rank_file(vocabulary: Vocabulary) -> tuple[bytes, bytes]:
     """The ranks and their JSON. tiktoken merges by rank, so ranks are not ids."""
-    vocabulary = graph.vocabulary
     patterns = patterns_of(vocabulary)
     if len(patterns) != 1:
         raise InexactError(
             f"it cuts text by {len(patterns)} patterns in turn, and tiktoken takes one"
         )
-    order = [token for token in by_priority(graph) if token not in vocabulary.special_ids]
-    if vocabulary.model.get("ignore_merges"):
-        refuse_joinable(graph)
-        order += graph.unbuilt()
+    order = [token for token in by_priority(vocabulary) if token not in vocabulary.special_ids]
+    if vocabulary.looks_up_words:
+        refuse_joinable(vocabulary)
+        order += vocabulary.unbuilt()
     lines = (
         b"%s %d\n" % (base64.b64encode(vocabulary.texts[t] or b""), r) for r, t in enumerate(order)
     )

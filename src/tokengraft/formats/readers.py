@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from tokengraft.alphabet import visible
 from tokengraft.errors import InputError, first_line
 from tokengraft.formats.gguf_vocabulary import read_gguf
 from tokengraft.formats.pipelines import Spec, added_token
@@ -16,6 +15,7 @@ from tokengraft.formats.vocab_files import (
     read_wordpieces,
     text_lines,
 )
+from tokengraft.unicode.display import visible
 
 
 def convert(

@@ -17,8 +17,8 @@ from tokengraft.formats.pipelines import (
     spaced_settings,
 )
 from tokengraft.formats.priorities import by_priority
-from tokengraft.merge_graph import MergeGraph
-from tokengraft.vocabulary import Vocabulary
+from tokengraft.vocab.unigram import Unigram
+from tokengraft.vocab.vocabulary import Vocabulary
 
 
 class PieceType(IntEnum):
@@ -48,30 +48,30 @@ def piece_types(vocabulary: Vocabulary) -> list[PieceType]:
 
 @dataclass(frozen=True)
 class ScoredPieces:
+    unigram: bool  # or else BPE
     pieces: Sequence[str]
     scores: Sequence[float]
     types: Sequence[int]
 
     @classmethod
-    def of(cls, graph: MergeGraph) -> "ScoredPieces":
+    def of(cls, vocabulary: Vocabulary) -> "ScoredPieces":
         """For BPE a score is minus the token's place in merge order, which is not its id."""
-        vocabulary = graph.vocabulary
-        if vocabulary.kind == "WordPiece" or vocabulary.unknown_id is None:
+        if vocabulary.takes_longest_match or vocabulary.unknown_id is None:
             raise InexactError("it is not a BPE or Unigram tokenizer with an unknown token")
         types, scores = piece_types(vocabulary), vocabulary.scores
-        if vocabulary.kind == "BPE":
-            order = by_priority(graph)
+        if not (unigram := isinstance(vocabulary, Unigram)):
+            order = by_priority(vocabulary)
             scores = np.full(len(vocabulary), -float(len(order) + 1))
             scores[order] = -np.arange(1, len(order) + 1)
-            for token in graph.unbuilt():
+            for token in vocabulary.unbuilt():
                 types[token] = PieceType.UNUSED
-        return cls(padded_spellings(vocabulary), scores.tolist(), types)
+        return cls(unigram, padded_spellings(vocabulary), scores.tolist(), types)
 
-    def to_spec(self, unigram: bool, spacing: Spacing) -> Spec:
+    def to_spec(self, spacing: Spacing) -> Spec:
         rows = list(enumerate(zip(self.pieces, self.scores, self.types, strict=True)))
         unknown = next((i for i, (_, _, kind) in rows if kind == PieceType.UNKNOWN), None)
         byte_fallback = PieceType.BYTE in self.types
-        if unigram:
+        if self.unigram:
             vocab = [(piece, score) for _, (piece, score, _) in rows]
             model = {"type": "Unigram", "unk_id": unknown, "vocab": vocab}
         else:

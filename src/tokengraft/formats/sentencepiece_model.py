@@ -7,8 +7,8 @@ from tokengraft.errors import InputError
 from tokengraft.formats.pipelines import InexactError, Spacing, Spec, framing
 from tokengraft.formats.scored_pieces import PieceType, ScoredPieces
 from tokengraft.formats.side_files import SideFiles
-from tokengraft.merge_graph import MergeGraph
-from tokengraft.vocabulary import Vocabulary
+from tokengraft.vocab.id_plan import IdPlan
+from tokengraft.vocab.vocabulary import Vocabulary
 
 _UNIGRAM, _BPE = 1, 2
 _ROLES = ("unk", "bos", "eos", "pad")
@@ -48,13 +48,14 @@ def read_sentencepiece(path: Path, data: bytes) -> tuple[Spec, dict[str, str]]:
         raise InputError(
             f"{path} is an unsupported kind of SentencePiece model. Use BPE or Unigram."
         )
-    pieces = ScoredPieces(*zip(*((p.piece, p.score, p.type) for p in model.pieces), strict=True))
+    columns = zip(*((p.piece, p.score, p.type) for p in model.pieces), strict=True)
+    pieces = ScoredPieces(trainer.model_type == _UNIGRAM, *columns)
     spacing = Spacing(
         normalizer.add_dummy_prefix,
         normalizer.remove_extra_whitespaces,
         normalizer.precompiled_charsmap,
     )
-    spec = pieces.to_spec(trainer.model_type == _UNIGRAM, spacing)
+    spec = pieces.to_spec(spacing)
     ids = {role: getattr(trainer, f"{role}_id") for role in _ROLES}
     roles = {f"{r}_token": pieces.pieces[i] for r, i in ids.items() if 0 <= i < len(pieces.pieces)}
     if "bos_token" in roles:
@@ -62,9 +63,8 @@ def read_sentencepiece(path: Path, data: bytes) -> tuple[Spec, dict[str, str]]:
     return spec, roles
 
 
-def write_sentencepiece(graph: MergeGraph, side_files: SideFiles) -> bytes:
-    vocabulary = graph.vocabulary
-    spacing, pieces = Spacing.of(vocabulary), ScoredPieces.of(graph)
+def write_sentencepiece(vocabulary: Vocabulary, side_files: SideFiles) -> bytes:
+    spacing, pieces = Spacing.of(vocabulary), ScoredPieces.of(vocabulary)
     fallback = pieces.types.count(PieceType.BYTE)
     if fallback not in (0, 256):
         raise InexactError(f"it has {fallback} of the 256 byte tokens")
@@ -72,7 +72,7 @@ def write_sentencepiece(graph: MergeGraph, side_files: SideFiles) -> bytes:
     for piece, score, kind in zip(pieces.pieces, pieces.scores, pieces.types, strict=True):
         model.pieces.add(piece=piece, score=score, type=int(kind))
     trainer, normalizer = model.trainer_spec, model.normalizer_spec
-    trainer.model_type = _UNIGRAM if vocabulary.kind == "Unigram" else _BPE
+    trainer.model_type = _UNIGRAM if pieces.unigram else _BPE
     trainer.vocab_size, trainer.byte_fallback = len(pieces.pieces), bool(fallback)
     named = {**side_files.named_tokens, "unk_token": pieces.pieces[vocabulary.unknown_id or 0]}
     for role in _ROLES:
@@ -87,10 +87,12 @@ def write_sentencepiece(graph: MergeGraph, side_files: SideFiles) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def regraft_sentencepiece(path: Path, data: bytes, host: Vocabulary, graph: MergeGraph) -> bytes:
+def regraft_sentencepiece(
+    path: Path, data: bytes, host: Vocabulary, vocabulary: Vocabulary, ids: IdPlan
+) -> bytes:
     """The host's own model with the same surgery. Its ids may differ, so pieces go by spelling."""
-    model, scored = _parse(data, path), ScoredPieces.of(graph)
-    pending = {i for i, token in enumerate(host.tokens) if token != graph.vocabulary.tokens[i]}
+    model, scored = _parse(data, path), ScoredPieces.of(vocabulary)
+    pending = set(ids.freed)
     for piece in model.pieces:
         index = host.ids.get(piece.piece)
         if index is not None and piece.type in (PieceType.NORMAL, PieceType.UNUSED):

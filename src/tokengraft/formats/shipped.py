@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tokengraft.errors import InputError
+from tokengraft.files.small import parse_json, read_limited
 from tokengraft.formats.loading import (
     MAX_TOKENIZER_BYTES,
     TOKENIZER,
@@ -20,8 +21,7 @@ from tokengraft.formats.sentencepiece_model import (
     read_sentencepiece,
     regraft_sentencepiece,
 )
-from tokengraft.formats.staging import write_files
-from tokengraft.formats.tokenizer_json import Fault, merge_names, parse_json, write_tokenizer
+from tokengraft.formats.tokenizer_json import Fault, merge_names, write_tokenizer
 from tokengraft.formats.vocab_files import (
     MERGES,
     VOCAB,
@@ -31,34 +31,34 @@ from tokengraft.formats.vocab_files import (
     write_vocab_merges,
     write_wordpieces,
 )
-from tokengraft.merge_graph import MergeGraph
-from tokengraft.text_encoding import as_utf8, read_limited
-from tokengraft.vocabulary import Vocabulary
+from tokengraft.vocab.id_plan import IdPlan
+from tokengraft.vocab.vocabulary import Vocabulary
 
 
-def write_tokenizer_folder(
-    folder: Path, vocabulary: Vocabulary, host: LoadedTokenizer
-) -> list[str]:
-    """Write an edited vocabulary as every file that its host came with. Returns warnings."""
+def tokenizer_files(
+    vocabulary: Vocabulary, ids: IdPlan, host: LoadedTokenizer
+) -> tuple[dict[str, bytes], list[str]]:
+    """An edited vocabulary as every file that its host came with, and warnings."""
     files = {TOKENIZER: write_tokenizer(vocabulary), **host.side_files.for_output()}
     warnings = []
     for name, path in host.shipped.items():
         try:
-            files |= {} if name in files else _regenerated(path, vocabulary, host.vocabulary)
+            files |= {} if name in files else _regenerated(path, vocabulary, ids, host.vocabulary)
         except (InexactError, InputError) as error:
             warnings.append(f"The host's {name} is left out, since {str(error).rstrip('.')}.")
-    write_files(folder, files)
-    return warnings
+    return files, warnings
 
 
-def _regenerated(path: Path, vocabulary: Vocabulary, host: Vocabulary) -> dict[str, bytes]:
+def _regenerated(
+    path: Path, vocabulary: Vocabulary, ids: IdPlan, host: Vocabulary
+) -> dict[str, bytes]:
     if path.name in (VOCAB, MERGES):
         return write_vocab_merges(vocabulary)
     if path.name == WORDPIECES:
         return {WORDPIECES: write_wordpieces(vocabulary)}
     data = read_limited(path, MAX_TOKENIZER_BYTES)
     if is_sentencepiece(data):
-        return {path.name: regraft_sentencepiece(path, data, host, MergeGraph(vocabulary))}
+        return {path.name: regraft_sentencepiece(path, data, host, vocabulary, ids)}
     raise InexactError(
         "that format merges in the order of the ids, which stable ids cannot keep. `tokengraft "
         "export --format tiktoken` writes ranks with a map to the ids"
@@ -77,9 +77,10 @@ def disagreements(tokenizer: LoadedTokenizer) -> Iterator[Fault]:
     for role, spelling in tokenizer.side_files.named_tokens.items():
         if spelling and spelling not in vocabulary.all_ids:
             yield Fault("stale-id", f"the config's {role} is '{spelling}', which is not a token")
-    if vocabulary.model.get("unk_token") and vocabulary.unknown_id is None:
+    if vocabulary.pipeline.options.get("unk_token") and vocabulary.unknown_id is None:
         yield Fault(
-            "missing-token", f"the unknown token '{vocabulary.model['unk_token']}' is not a token"
+            "missing-token",
+            f"the unknown token '{vocabulary.pipeline.options['unk_token']}' is not a token",
         )
     for name, path in tokenizer.shipped.items():
         try:
@@ -97,7 +98,7 @@ def _difference(path: Path, vocabulary: Vocabulary) -> str | None:
         return None if same else f"lists other merges than {TOKENIZER}"
     data, known = read_limited(path, MAX_TOKENIZER_BYTES), vocabulary.all_ids
     if path.name == VOCAB:
-        ids = parse_json(as_utf8(data, str(path)), str(path))
+        ids = parse_json(data, str(path))
     elif path.name == WORDPIECES:
         ids = {token: index for index, token in enumerate(text_lines(data, path))}
     elif is_sentencepiece(data):  # its ids may lie at an offset, as XLM-R's do

@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tokengraft.alphabet import stages
 from tokengraft.errors import InputError
-from tokengraft.formats.tokenizer_json import dump_json, parse_json
-from tokengraft.text_encoding import as_utf8, decode_text, read_limited
-from tokengraft.vocabulary import Vocabulary
+from tokengraft.files.decoding import decode_text
+from tokengraft.files.small import dump_json, parse_json, read_limited
+from tokengraft.vocab.vocabulary import Vocabulary
 
 CONFIG = "tokenizer_config.json"
 # None of these lists the model's vocabulary, so surgery cannot make them stale.
@@ -38,10 +37,8 @@ class SideFiles:
     def read(cls, folder: Path) -> "SideFiles":
         files = {}
         for path in sorted(path for pattern in SIDE_PATTERNS for path in folder.glob(pattern)):
-            data = as_utf8(read_limited(path, _MAX_BYTES), str(path))
-            if path.suffix != ".json":
-                decode_text(data, str(path))
-            elif not isinstance(parse_json(data, str(path)), dict):
+            data = decode_text(read_limited(path, _MAX_BYTES), str(path)).encode()
+            if path.suffix == ".json" and not isinstance(parse_json(data, str(path)), dict):
                 raise InputError(f"{path} is not a JSON object. Download or save it again.")
             files[path.relative_to(folder).as_posix()] = data
         return cls(files)
@@ -88,9 +85,15 @@ class SideFiles:
         contents = {k: v.get("content") if isinstance(v, dict) else v for k, v in named.items()}
         return {role: token for role, token in contents.items() if isinstance(token, str)}
 
+    def named_ids(self, vocabulary: Vocabulary) -> list[int]:
+        """The tokens that anything outside the model names, by id or by spelling."""
+        ids = [index for _, index, _ in self.id_claims(vocabulary)]
+        ids += [vocabulary.ids.get(token, -1) for token in self.named_tokens.values()]
+        return [index for index in ids if 0 <= index < len(vocabulary)]
+
     def id_claims(self, vocabulary: Vocabulary) -> Iterator[tuple[str, int, str | None]]:
         """Each id that is named outside the model: where, the id, and the spelling if given."""
-        yield from _pipeline_claims(vocabulary.settings)
+        yield from vocabulary.pipeline.id_claims()
         decoder = self.json(CONFIG).get("added_tokens_decoder")
         for index, added in decoder.items() if isinstance(decoder, dict) else ():
             if index.isdecimal() and isinstance(added, dict):
@@ -101,18 +104,6 @@ class SideFiles:
         for name in ("config.json", "generation_config.json"):
             for key, index in _config_ids(self.json(name)):
                 yield f"{name} ({key})", index, None
-
-
-def _pipeline_claims(settings: Mapping[str, Any]) -> Iterator[tuple[str, int, str | None]]:
-    for stage in stages(settings.get("post_processor")):
-        for special in (stage.get("special_tokens") or {}).values():
-            for index, token in zip(special["ids"], special["tokens"], strict=False):
-                yield "the post-processor", index, token
-        for role in ("sep", "cls"):
-            if role in stage:
-                yield "the post-processor", stage[role][1], stage[role][0]
-    if padding := settings.get("padding"):
-        yield "the padding", padding["pad_id"], None
 
 
 def _config_ids(config: Mapping[str, Any]) -> Iterator[tuple[str, int]]:

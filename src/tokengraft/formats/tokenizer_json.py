@@ -8,11 +8,15 @@ from operator import add
 from typing import Any
 
 import numpy as np
-from pydantic_core import from_json, to_json
 
-from tokengraft.alphabet import visible
 from tokengraft.errors import InputError, first_line
-from tokengraft.vocabulary import Kind, Vocabulary
+from tokengraft.files.small import dump_json
+from tokengraft.unicode.display import visible
+from tokengraft.vocab.bpe import Bpe
+from tokengraft.vocab.pipeline import Pipeline
+from tokengraft.vocab.unigram import Unigram
+from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab.wordpiece import WordPiece
 
 MAX_IDS = 5_000_000
 MAX_TOKEN_CHARACTERS = 4096
@@ -27,20 +31,6 @@ class Fault:
     fatal: bool = False
 
 
-def parse_json(data: bytes, name: str) -> Any:
-    try:
-        return from_json(data, cache_strings="keys")
-    except ValueError as error:
-        cause = "is truncated" if "EOF" in str(error) and data.strip() else "is not valid JSON"
-        raise InputError(
-            f"{name} {cause} ({first_line(error)}). Download or save it again."
-        ) from None
-
-
-def dump_json(value: Any, indent: int | None = None) -> bytes:
-    return to_json(value, indent=indent) + b"\n"
-
-
 def read_vocabulary(spec: Any, name: str) -> tuple[Vocabulary, list[Fault]]:
     if not isinstance(spec, dict) or not isinstance(spec.get("model"), dict):
         raise InputError(f"{name} is not a tokenizer: it has no `model`. Name a tokenizer.json.")
@@ -53,14 +43,14 @@ def read_vocabulary(spec: Any, name: str) -> tuple[Vocabulary, list[Fault]]:
         ) from None
 
 
-def _kind(model: Mapping[str, Any], name: str) -> Kind:
+def _kind(model: Mapping[str, Any], name: str) -> type[Vocabulary]:
     kind = model.get("type")
     if kind == "BPE" or (kind is None and "merges" in model):
-        return "BPE"
+        return Bpe
     if kind == "Unigram" or (kind is None and isinstance(model.get("vocab"), list)):
-        return "Unigram"
+        return Unigram
     if kind == "WordPiece" or (kind is None and "continuing_subword_prefix" in model):
-        return "WordPiece"
+        return WordPiece
     raise InputError(
         f"{name} holds an unsupported model ({visible(str(kind or 'WordLevel'))[:40]}). "
         "Use a BPE, Unigram or WordPiece tokenizer."
@@ -70,9 +60,9 @@ def _kind(model: Mapping[str, Any], name: str) -> Kind:
 def _read(spec: dict[str, Any], name: str) -> tuple[Vocabulary, list[Fault]]:
     model, faults = spec["model"], list[Fault]()
     kind = _kind(model, name)
-    scores = merges = None
+    scores, merges = list[float](), None
     tokens: Sequence[str | None]
-    if kind == "Unigram":
+    if kind is Unigram:
         tokens = [piece for piece, _ in model["vocab"]]
         scores = [float(score) for _, score in model["vocab"]]
         ids = {piece: index for index, (piece, _) in enumerate(model["vocab"])}
@@ -88,12 +78,12 @@ def _read(spec: dict[str, Any], name: str) -> tuple[Vocabulary, list[Fault]]:
             "limit. Check that it is the right file."
         )
     stub = {**model, "vocab": None}
-    if kind == "BPE":
+    if kind is Bpe:
         merges = _merge_ids(model["merges"], ids, model, faults)
         # Older readers know only the "a b" form, so a host that has it keeps it.
         stub["merges"] = str if model["merges"] and isinstance(model["merges"][0], str) else list
     _check_added(spec.get("added_tokens") or (), ids, tokens, name, faults)
-    vocabulary = Vocabulary.build(kind, {**spec, "model": stub}, tokens, merges, scores)
+    vocabulary = kind.build(Pipeline({**spec, "model": stub}), tokens, merges, scores)
     holes = [index for index, token in enumerate(vocabulary.spellings) if token is None]
     if holes:
         listed = ", ".join(map(str, holes[:8])) + (", ..." if len(holes) > 8 else "")
@@ -208,13 +198,8 @@ def merge_lines(vocabulary: Vocabulary) -> list[str] | None:
 
 
 def write_tokenizer(vocabulary: Vocabulary) -> bytes:
-    model = dict(vocabulary.model)
-    if vocabulary.kind == "Unigram":
-        scored = zip(vocabulary.tokens, vocabulary.scores.tolist(), strict=True)
-        model["vocab"] = [(token, score) for token, score in scored if token is not None]
-    else:
-        model["vocab"] = vocabulary.ids
-    if vocabulary.kind == "BPE":
+    model = {**vocabulary.pipeline.options, "vocab": vocabulary.listing()}
+    if isinstance(vocabulary, Bpe):
         lines = merge_lines(vocabulary) if model.get("merges") is str else None
         model["merges"] = lines or merge_names(vocabulary)
-    return dump_json({**vocabulary.settings, "model": model})
+    return dump_json({**vocabulary.pipeline.settings, "model": model})

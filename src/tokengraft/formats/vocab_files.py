@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tokengraft import split_patterns
 from tokengraft.errors import InputError
+from tokengraft.files.decoding import decode_text
+from tokengraft.files.small import dump_json, read_limited
 from tokengraft.formats.pipelines import (
     InexactError,
     Spec,
@@ -16,9 +17,10 @@ from tokengraft.formats.pipelines import (
     wordpiece_settings,
 )
 from tokengraft.formats.side_files import CONFIG, SideFiles
-from tokengraft.formats.tokenizer_json import dump_json, merge_lines
-from tokengraft.text_encoding import decode_text, read_limited
-from tokengraft.vocabulary import Vocabulary
+from tokengraft.formats.tokenizer_json import merge_lines
+from tokengraft.vocab import split_patterns
+from tokengraft.vocab.bpe import Bpe
+from tokengraft.vocab.vocabulary import Vocabulary
 
 VOCAB, MERGES, WORDPIECES = "vocab.json", "merges.txt", "vocab.txt"
 BERT_ROLES = {f"{role.lower()}_token": f"[{role}]" for role in ("UNK", "SEP", "PAD", "CLS", "MASK")}
@@ -91,7 +93,7 @@ def read_wordpieces(tokens: list[str], config: Mapping[str, Any]) -> Spec:
 
 
 def write_vocab_merges(vocabulary: Vocabulary) -> dict[str, bytes]:
-    if vocabulary.kind != "BPE":
+    if not isinstance(vocabulary, Bpe):
         raise InexactError(f"it is a {vocabulary.kind} tokenizer and has no merges")
     lines = merge_lines(vocabulary)
     if lines is None or any("\r" in line or "\n" in line for line in lines):
@@ -102,6 +104,6 @@ def write_vocab_merges(vocabulary: Vocabulary) -> dict[str, bytes]:
 
 def write_wordpieces(vocabulary: Vocabulary) -> bytes:
     tokens = vocabulary.tokens[: len(vocabulary.ids)]
-    if vocabulary.kind != "WordPiece" or any(token is None or "\n" in token for token in tokens):
+    if not vocabulary.takes_longest_match or any(t is None or "\n" in t for t in tokens):
         raise InexactError(f"{WORDPIECES} holds a WordPiece vocabulary, one token a line")
     return "".join(f"{token}\n" for token in tokens).encode()

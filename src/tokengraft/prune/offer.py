@@ -1,6 +1,5 @@
 """The slots that a recipe puts on offer, leaves first and cheapest first."""
 
-import heapq
 import math
 from collections import Counter
 from collections.abc import Collection
@@ -8,11 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokengraft.merge_graph import MergeGraph
-from tokengraft.prune.cost import loss_costs
 from tokengraft.prune.protection import always_kept, named_ids
 from tokengraft.recipe import Prune
-from tokengraft.scripts import main_script
+from tokengraft.unicode.scripts import main_script
+from tokengraft.vocab.vocabulary import Vocabulary
 
 TAIL, NAMED = "tail", "remove"
 _DEMANDED, _FREE, _SPARED_SCRIPT, _RARE = range(4)  # the order in which kinds of victim go
@@ -28,14 +26,13 @@ class Offer:
 
 
 def make_offer(
-    graph: MergeGraph,
+    vocabulary: Vocabulary,
     rules: Prune,
     donor_scripts: frozenset[str],
     protected: np.ndarray,
     dead: Collection[int] = (),
     untrained: Collection[int] = (),
 ) -> Offer:
-    vocabulary = graph.vocabulary
     shares = dict(rules.keep)
     if rules.only:
         others = {script for scripts in set(vocabulary.scripts) for script in scripts}
@@ -70,46 +67,19 @@ def make_offer(
     free[[*dead, *untrained]] = True
     tiers[free & (tiers > _FREE)] = _FREE
     tiers[never | protected | (signs & (tiers != _DEMANDED))] = -1
-    costs = loss_costs(graph)
+    costs = vocabulary.loss_costs()
     costs[list(dead)] = 0.0
 
-    order, demanded = _leaves_first(graph, pools, tiers, costs, room)
+    tier, cost = tiers.tolist(), costs.tolist()
+
+    def take(token: int) -> bool:
+        room[pools[token] or ""] -= 1
+        return room[pools[token] or ""] >= 0
+
+    order = list(vocabulary.graph.peel(tiers >= 0, lambda t: (tier[t], cost[t], -t), take))
+    demanded = next((n for n, token in enumerate(order) if tier[token] != _DEMANDED), len(order))
     gone = Counter(pools[token] for token in order[:demanded])
     wanted = {script: sizes[script] for script, share in shares.items() if not share}
     wanted[NAMED] = pools.count(NAMED)
     held_back = {pool: size - gone[pool] for pool, size in wanted.items() if size > gone[pool]}
     return Offer(order, demanded, dict(sorted(held_back.items())))
-
-
-def _leaves_first(
-    graph: MergeGraph,
-    pools: list[str | None],
-    tiers: np.ndarray,
-    costs: np.ndarray,
-    room: dict[str, int],
-) -> tuple[list[int], int]:
-    """Take the cheapest leaf while its pool has room. Its parts may then become leaves."""
-    uses = graph.uses()
-
-    def entry(token: int) -> tuple[int, float, int]:
-        return int(tiers[token]), float(costs[token]), -token
-
-    leaves = [entry(token) for token in np.flatnonzero((uses == 0) & (tiers >= 0)).tolist()]
-    heapq.heapify(leaves)
-    order: list[int] = []
-    demanded = 0
-    while leaves:
-        tier, _, negated = heapq.heappop(leaves)
-        token = -negated
-        pool = pools[token] or ""
-        if room[pool] <= 0:
-            continue
-        room[pool] -= 1
-        demanded += tier == _DEMANDED and demanded == len(order)
-        order.append(token)
-        for part in graph.parts[token].tolist():
-            if part >= 0:
-                uses[part] -= 1
-                if not uses[part] and tiers[part] >= 0:
-                    heapq.heappush(leaves, entry(part))
-    return order, demanded

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 import numpy as np
 import unicodedataplus as ucd
 
-from tokengraft.alphabet import visible
 from tokengraft.errors import InputError
-from tokengraft.scripts import split_partial
-from tokengraft.vocabulary import Vocabulary
+from tokengraft.unicode.display import visible
+from tokengraft.unicode.scripts import split_partial
+from tokengraft.vocab.vocabulary import Vocabulary
 
 
 def always_kept(vocabulary: Vocabulary) -> tuple[np.ndarray, np.ndarray]:
@@ -16,7 +16,7 @@ def always_kept(vocabulary: Vocabulary) -> tuple[np.ndarray, np.ndarray]:
     never = np.zeros(len(vocabulary), dtype=bool)
     signs = np.zeros(len(vocabulary), dtype=bool)
     never[list(vocabulary.reserved)] = True
-    needs_characters = not (vocabulary.alphabet.byte_level or vocabulary.byte_fallback)
+    needs_characters = not vocabulary.spells_in_bytes
     space_is_a_mark = bool(vocabulary.alphabet.continuation)
     for index, (text, scripts) in enumerate(zip(vocabulary.texts, vocabulary.scripts, strict=True)):
         if text is None:
@@ -37,25 +37,8 @@ def always_kept(vocabulary: Vocabulary) -> tuple[np.ndarray, np.ndarray]:
                 or (not scripts and any(map(str.isdigit, core)))
                 or (len(core) == 1 and (not scripts or ucd.category(core)[0] not in "LM"))
             )
-    if vocabulary.kind == "Unigram":
-        never[np.argmin(vocabulary.scores)] = True  # an unknown's score is reckoned from it
-    if needs_characters and vocabulary.kind != "BPE":
-        never[_irreplaceable(vocabulary)] = True
+    never[vocabulary.indispensable()] = True
     return never, signs
-
-
-def _irreplaceable(vocabulary: Vocabulary) -> list[int]:
-    """Pieces that single characters cannot spell: their text would turn unknown."""
-    texts = [(text or b"").decode() for text in vocabulary.texts]
-    inner = {text for text in texts if len(text) == 1}
-    if vocabulary.kind == "Unigram":
-        return [index for index, text in enumerate(texts) if not inner.issuperset(text)]
-    first = {text for text in texts if len(text) == 2 and text[0] == " "}
-    return [
-        index
-        for index, text in enumerate(texts)
-        if not (inner.issuperset(text) or (text[:2] in first and inner.issuperset(text[2:])))
-    ]
 
 
 def named_ids(vocabulary: Vocabulary, names: Iterable[str], key: str) -> list[int]:

@@ -1,26 +1,16 @@
 """The one route by which a token enters a vocabulary."""
 
-from collections.abc import Callable, Sequence
+from functools import singledispatch
 
-from tokengraft.guard import Guard
 from tokengraft.rechain.chaining import chain_tokens
-from tokengraft.rechain.graft import Candidate, Graft, Outcome, Role
+from tokengraft.rechain.graft import Candidate, Graft, Join, Outcome, Role
+from tokengraft.rechain.pieces import add_pieces
 from tokengraft.rechain.revival import revive
-from tokengraft.rechain.scoring import add_pieces
-from tokengraft.vocabulary import Vocabulary
+from tokengraft.rechain.rewriting import rewritten
+from tokengraft.vocab.bpe import Bpe
 
-__all__ = ["Candidate", "Graft", "Outcome", "Role", "rechain", "revive"]
+__all__ = ["Candidate", "Graft", "Join", "Outcome", "Role", "rechain", "revive", "rewritten"]
 
-
-def rechain(
-    vocabulary: Vocabulary,
-    candidates: Sequence[Candidate],
-    slots: int,
-    owns: Callable[[bytes], bool],
-    guard: Guard,
-) -> Graft:
-    """Take candidates in order while `slots` last. Every new token must satisfy `owns`."""
-    if not candidates:
-        return Graft(vocabulary)
-    enter = chain_tokens if vocabulary.kind == "BPE" else add_pieces
-    return enter(vocabulary, candidates, slots, owns, guard)
+# Takes candidates in order while the slots last. Every new token must satisfy `owns`.
+rechain = singledispatch(add_pieces)
+rechain.register(Bpe, chain_tokens)

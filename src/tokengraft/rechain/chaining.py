@@ -10,13 +10,12 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 
-import numpy as np
-
-from tokengraft.bpe import BpeEncoder, missing_unit
-from tokengraft.guard import Guard
-from tokengraft.ragged import Ragged
-from tokengraft.rechain.graft import Candidate, Graft, Outcome, Role
-from tokengraft.vocabulary import Merge, Vocabulary
+from tokengraft.arrays.ragged import Ragged
+from tokengraft.rechain.graft import Candidate, Graft, Join, Outcome, Role
+from tokengraft.rechain.rewriting import rewritten
+from tokengraft.vocab.bpe_encoder import missing_unit
+from tokengraft.vocab.guard import Guard
+from tokengraft.vocab.vocabulary import Vocabulary
 
 _LONGEST_BRIDGE = 8  # pieces; longer spans are rarely shared
 
@@ -28,15 +27,19 @@ def chain_tokens(
     owns: Callable[[bytes], bool],
     guard: Guard,
 ) -> Graft:
+    if not candidates:
+        return Graft(vocabulary)
     chainer = _Chainer(vocabulary, candidates, slots, owns, guard)
     outcomes: dict[bytes, Outcome] = {}
     for candidate, pieces in zip(candidates, chainer.host_pieces, strict=True):
         if candidate.text not in outcomes:
             outcomes[candidate.text] = chainer.enter(candidate, pieces)
-    return replace(chainer.result(), outcomes=outcomes)
+    return replace(rewritten(vocabulary, chainer.joins), outcomes=outcomes)
 
 
 class _Chainer:
+    """Plans the joins. A candidate that needs more than the slots left is passed over."""
+
     def __init__(
         self,
         vocabulary: Vocabulary,
@@ -48,13 +51,11 @@ class _Chainer:
         self._vocabulary, self._slots, self._owns, self._guard = vocabulary, slots, owns, guard
         self._wanted = {candidate.text: candidate for candidate in reversed(candidates)}
         texts = Ragged.of_bytes([candidate.text for candidate in candidates])
-        self.host_pieces = BpeEncoder(vocabulary).encode(texts).rows()
-        self._entries: list[Candidate] = []
-        self._merges: list[Merge] = []
-        self._rank_of: dict[tuple[int, int], int] = {}
+        self.host_pieces = vocabulary.segmenter()(texts).rows()
+        self.joins: list[Join] = []
+        self._joined: dict[tuple[int, int], int] = {}  # a later merge makes a higher id
         self._made: dict[bytes, int] = {}
         self._known: dict[bytes, int | None] = {}
-        self._revived: list[int] = []
 
     def enter(self, candidate: Candidate, host_pieces: list[int]) -> Outcome:
         if candidate.text in self._made:
@@ -62,8 +63,7 @@ class _Chainer:
         pieces = self._encoded(host_pieces)
         if len(pieces) == 1 and pieces[0] >= 0:
             return Outcome.PRESENT
-        room = self._slots - len(self._entries)
-        if not room and self._existing(candidate.text) is None:
+        if not self._slots and self._existing(candidate.text) is None:
             return Outcome.NO_ROOM
         texts = list(map(self._text, pieces))
         ids = dict(zip(texts, pieces, strict=True))
@@ -76,30 +76,24 @@ class _Chainer:
         if isinstance(steps, Outcome):
             return steps
         fresh = missing + [a + b for a, b in steps if self._existing(a + b) is None]
-        if len(fresh) > room:
+        if len(fresh) > self._slots:
             return Outcome.NO_ROOM
         gain = candidate.gain / max(len(fresh), 1)
         for text in missing:
-            ids[text] = self._add(Candidate(text, gain, Role.CHARACTER))
+            ids[text] = self._add(Join(Candidate(text, gain, Role.CHARACTER)))
         for left, right in steps:
             text = left + right
-            token = self._existing(text)
-            if token is None:
-                role = self._wanted[text].role if text in self._wanted else Role.BRIDGE
-                token = self._add(Candidate(text, gain, role))
-            else:
-                self._revived.append(token)
-                self._made[text] = token
-            ids[text] = token
-            self._rank_of[ids[left], ids[right]] = len(self._merges)
-            self._merges.append((ids[left], ids[right], token))
+            role = self._wanted[text].role if text in self._wanted else Role.BRIDGE
+            join = Join(Candidate(text, gain, role), ids[left], ids[right], self._existing(text))
+            ids[text] = self._joined[join.left, join.right] = self._add(join)
         bridged = any(text not in self._wanted for text in fresh[len(missing) :])
         return Outcome.BRIDGED if bridged else Outcome.GRAFTED
 
-    def _add(self, entry: Candidate) -> int:
-        self._made[entry.text] = len(self._vocabulary) + len(self._entries)
-        self._entries.append(entry)
-        return self._made[entry.text]
+    def _add(self, join: Join) -> int:
+        token = self._made[join.entry.text] = len(self._vocabulary) + len(self.joins)
+        self.joins.append(join)
+        self._slots -= join.existing is None
+        return token
 
     def _existing(self, text: bytes) -> int | None:
         """Two finished pieces never spell a live token, so this finds only unbuilt ones."""
@@ -109,7 +103,7 @@ class _Chainer:
 
     def _text(self, piece: int) -> bytes:
         if piece >= len(self._vocabulary):
-            return self._entries[piece - len(self._vocabulary)].text
+            return self.joins[piece - len(self._vocabulary)].entry.text
         if piece >= 0:
             return self._vocabulary.texts[piece] or b""
         unit = missing_unit(piece)
@@ -118,10 +112,10 @@ class _Chainer:
     def _encoded(self, host_pieces: list[int]) -> list[int]:
         """Run the appended merges on what the host's merges left."""
         pieces = [p if p >= 0 else self._made.get(self._text(p), p) for p in host_pieces]
-        rank_of = self._rank_of
-        while ranked := [(rank_of[p], i) for i, p in enumerate(pairwise(pieces)) if p in rank_of]:
-            rank, at = min(ranked)
-            pieces[at : at + 2] = [self._merges[rank][2]]
+        joined = self._joined
+        while ranked := [(joined[p], i) for i, p in enumerate(pairwise(pieces)) if p in joined]:
+            token, at = min(ranked)
+            pieces[at : at + 2] = [token]
         return pieces
 
     def _plan(
@@ -164,13 +158,3 @@ class _Chainer:
                 for start in range(len(texts) - 1):
                     served.update(list(accumulate(texts[start : start + _LONGEST_BRIDGE]))[1:])
         return served
-
-    def result(self) -> Graft:
-        vocabulary = self._vocabulary
-        if self._revived:
-            # Merges that name a revived token never fired. Now they could, ahead of their turn.
-            dormant = np.isin(vocabulary.merges, self._revived).any(axis=1)
-            vocabulary = replace(vocabulary, merges=vocabulary.merges[~dormant])
-        texts = [entry.text for entry in self._entries]
-        extended = vocabulary.extended(texts, self._merges)
-        return Graft(extended, self._entries, {}, len(self._merges), self._revived)

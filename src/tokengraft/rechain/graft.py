@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from tokengraft.vocabulary import Vocabulary
+from tokengraft.vocab.vocabulary import Vocabulary
 
 
 class Role(StrEnum):
@@ -35,6 +35,15 @@ class Candidate(NamedTuple):
     gain: float = 0.0  # tokens saved per word of the donor's text
     role: Role = Role.TOKEN
     score: float | None = None  # for a Unigram host
+
+
+class Join(NamedTuple):
+    """A token for the merges to build. The n-th of a list goes by the id `len(vocabulary) + n`."""
+
+    entry: Candidate
+    left: int = -1  # a character has no parts
+    right: int = -1
+    existing: int | None = None  # its id, where the vocabulary holds it but never builds it
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterable
 
-from tokengraft.guard import Guard
 from tokengraft.rechain.chaining import chain_tokens
 from tokengraft.rechain.graft import Candidate, Graft
-from tokengraft.vocabulary import Vocabulary
+from tokengraft.vocab.guard import Guard
+from tokengraft.vocab.vocabulary import Vocabulary
 
 
 def revive(

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,16 +10,18 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from tokengraft.alphabet import visible
 from tokengraft.errors import InputError, suggestion
+from tokengraft.files.decoding import decode_text
+from tokengraft.files.small import read_limited
 from tokengraft.recipe import schema
+from tokengraft.recipe.objects import plain
 from tokengraft.recipe.paths import anchor_paths
 from tokengraft.recipe.schema import Recipe, Source
 from tokengraft.recipe.yaml_text import Location, parse_yaml
-from tokengraft.text_encoding import decode_text, read_limited
+from tokengraft.unicode.display import visible
 
 RecipeInput = str | Path | Mapping[str, Any] | Recipe
-SourceInput = str | Path | Mapping[str, Any] | Source
+SourceInput = str | Path | Mapping[str, Any] | Source | Iterable[str]
 Model = TypeVar("Model", bound=BaseModel)
 MAX_RECIPE_BYTES = 4 << 20
 _SECTIONS: dict[str | None, type[BaseModel]] = {
@@ -73,7 +75,7 @@ def load_recipe(recipe: RecipeInput, overrides: Sequence[str] | Mapping[str, Any
         data, lines = parse_yaml(text, str(path))
         origin = _Origin(str(path), path.absolute().parent, lines)
     else:
-        data, origin = _plain(recipe), _Origin("the recipe", Path.cwd())
+        data, origin = plain(recipe), _Origin("the recipe", Path.cwd())
     if not isinstance(data, dict):
         raise InputError(f"{origin.name} is not a recipe. `tokengraft init` writes one to start.")
     for key, value in _parsed(overrides):
@@ -86,7 +88,9 @@ def parse_sources(sources: SourceInput | Sequence[SourceInput]) -> tuple[Source,
     items = []
     for source in sources if isinstance(sources, list | tuple) else [sources]:
         inline = isinstance(source, str) and source.startswith("{") and source.endswith("}")
-        items.append(parse_yaml(str(source), "the source")[0] if inline else _plain(source))
+        items.append(
+            parse_yaml(str(source), "the source")[0] if inline else plain(source, "source")
+        )
     return _checked(_Sources, {"corpus": items}, _Origin("the input", Path.cwd())).corpus
 
 
@@ -94,19 +98,9 @@ class _Sources(schema.Section):
     corpus: schema.Sources
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, BaseModel):
-        return {key: _plain(getattr(value, key)) for key in value.model_fields_set}
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
 def _checked(model: type[Model], data: dict[str, Any], origin: _Origin) -> Model:
     try:
-        valid = _plain(model.model_validate(data))
+        valid = plain(model.model_validate(data))
     except ValidationError as error:
         # A list whose only entry is wrong is reported as empty too, which would mislead.
         details = [d for d in error.errors() if d["type"] != "too_short" or not d["input"]]
@@ -135,7 +129,7 @@ def _explain(detail: ErrorDetails) -> str:
 
 def _parsed(overrides: Sequence[str] | Mapping[str, Any]) -> list[tuple[str, Any]]:
     if isinstance(overrides, Mapping):
-        return [(key, _plain(value)) for key, value in overrides.items()]
+        return [(key, plain(value, key.rpartition(".")[2])) for key, value in overrides.items()]
     parsed = []
     for override in [overrides] if isinstance(overrides, str) else overrides:
         key, equals, text = override.partition("=")

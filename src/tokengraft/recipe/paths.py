@@ -1,4 +1,4 @@
-"""The paths in a recipe: made absolute, and expanded into files."""
+"""The paths in a recipe: made absolute."""
 
 import glob
 import os
@@ -7,35 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from tokengraft.errors import InputError
+from tokengraft.files.paths import expand
 from tokengraft.recipe.yaml_text import Location
 
 _FILE_KEYS = ("files", "frequencies", "counts", "words")
 _FILE_OR_HUB_KEYS = ("host", "model", "tokenizer", "dataset")
-_NOT_DATA = ("readme", "license", "licence", "dataset_info.json", "state.json", "thumbs.db")
-
-
-def expand(pattern: str) -> list[Path]:
-    """The files of a path, folder or glob, in a fixed order."""
-    matches = [pattern] if os.path.exists(pattern) else glob.glob(pattern, recursive=True)
-    files: set[Path] = set()
-    for match in map(Path, matches):
-        if not match.is_dir():
-            files.add(match)
-            continue
-        for path in match.rglob("*"):
-            hidden = any(part.startswith((".", "__")) for part in path.relative_to(match).parts)
-            if path.is_file() and not hidden and not path.name.lower().startswith(_NOT_DATA):
-                files.add(path)
-    return sorted(files)
-
-
-def expand_all(patterns: Sequence[str]) -> list[Path]:
-    """The files of several patterns, each once."""
-    found = {pattern: expand(pattern) for pattern in patterns}
-    for pattern, files in found.items():
-        if not files:
-            raise InputError(f"'{pattern}' matches no file. Check the path.")
-    return list(dict.fromkeys(file for files in found.values() for file in files))
 
 
 def anchor_paths(
@@ -65,5 +41,6 @@ def anchor_paths(
                 return os.path.abspath(pattern)
     if key in _FILE_KEYS:
         start = "" if os.path.isabs(path) else f"; a relative one starts at {folders[0]}"
-        raise error(at, f"'{data}' matches no file. Check the path{start}.")
+        lines = " Lines of text go under `texts`." * (" " in data and "/" not in data)
+        raise error(at, f"'{data[:300]}' matches no file. Check the path{start}.{lines}")
     return data

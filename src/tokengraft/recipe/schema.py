@@ -2,37 +2,44 @@
 
 import codecs
 import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
+    ByteSize,
     ConfigDict,
     Field,
+    PlainSerializer,
+    PlainValidator,
+    TypeAdapter,
+    WithJsonSchema,
     field_validator,
     model_validator,
 )
 
 from tokengraft.errors import InputError
-from tokengraft.scripts import resolve_script
+from tokengraft.recipe.objects import PLAIN, Held
+from tokengraft.unicode.scripts import resolve_script
 
 RECIPE_VERSION = 1
 DEFAULT_MEMORY = 2_000_000_000
 LEAST_MEMORY = 256_000_000
 DATASET_KEYS = ("config", "split", "revision", "token")
-SOURCE_KINDS = ("files", "dataset", "wordfreq", "frequencies", "counts", "text")
+SOURCE_KINDS = ("files", "dataset", "wordfreq", "frequencies", "counts", "text", "texts")
 
 
 def parse_size(value: Any) -> Any:
     """Bytes from a number or from text such as 20GB, 512 MiB or 1.5g."""
     if not isinstance(value, str):
         return value
-    match = re.fullmatch(r"(\d[\d_]*(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", value.strip().lower())
-    if not match:
-        raise ValueError(f"'{value}' is not a size. Write one such as 500MB or 20GB")
-    number, unit, binary = match.groups()
-    return int(float(number) * (1024 if binary else 1000) ** " kmgt".index(unit or " "))
+    # pydantic would stop at a comma or a second word, and read 2,5GB as two bytes.
+    if match := re.fullmatch(r"([\d_]+(?:\.\d+)?) ?([kmgt]i?)?b?", value.strip().lower()):
+        return int(TypeAdapter(ByteSize).validate_python(f"{float(match[1]):f}{match[2] or ''}b"))
+    raise ValueError(f"'{value}' is not a size. Write one such as 500MB or 20GB")
 
 
 def parse_memory(value: int | str) -> int:
@@ -75,6 +82,25 @@ def _whole_number(value: Any) -> Any:
     return value
 
 
+def _name_or_object(value: Any) -> str | Held:
+    if not (value and isinstance(value, str)) and isinstance(value, (*PLAIN, list, dict)):
+        raise ValueError("must be a path, a hub name or, from Python, a tokenizer")
+    return value if isinstance(value, str | Held) else Held(value)
+
+
+def _iterable(value: Any) -> Held:
+    held = value if isinstance(value, Held) else Held(value)
+    if isinstance(held.value, str | bytes) or not isinstance(held.value, Iterable):
+        raise ValueError(
+            f"a value of type {type(held.value).__name__} is no corpus. Give a Dataset or an "
+            "iterable of strings. One string goes under `text`, and a path under `files`"
+        )
+    return held
+
+
+_BY_NAME = (PlainSerializer(str), WithJsonSchema({"type": "string"}))
+TokenizerName = Annotated[str | Held, PlainValidator(_name_or_object), *_BY_NAME]
+HeldTexts = Annotated[Held, PlainValidator(_iterable), *_BY_NAME]
 Size = Annotated[int, BeforeValidator(parse_size), Field(gt=0)]
 Count = Annotated[int, BeforeValidator(_whole_number)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -85,7 +111,13 @@ Encoding = Annotated[str, AfterValidator(_known_encoding)]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        defer_build=True,
+        arbitrary_types_allowed=True,
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -110,6 +142,7 @@ class Source(Section):
     frequencies: Texts = ()
     counts: Texts = ()
     text: Text | None = None
+    texts: HeldTexts | None = None
     share: Annotated[float, Field(gt=0, le=1)] | None = None
     limit: Size | None = None
     format: Literal["text", "jsonl", "csv", "parquet", "arrow"] | None = None
@@ -127,12 +160,14 @@ class Source(Section):
 
     @property
     def is_running_text(self) -> bool:
-        return self.kind in ("files", "dataset", "text")
+        return self.kind in ("files", "dataset", "text", "texts")
 
     @property
     def label(self) -> str:
         value = getattr(self, self.kind)
-        return f"{self.kind}: {(', '.join(value) if isinstance(value, tuple) else value)[:200]}"
+        return (
+            f"{self.kind}: {(', '.join(value) if isinstance(value, tuple) else str(value))[:200]}"
+        )
 
     @model_validator(mode="after")
     def _keys_fit_the_kind(self) -> Self:
@@ -140,8 +175,11 @@ class Source(Section):
         kinds_by_key = {
             "min_frequency": ("wordfreq",),
             **dict.fromkeys(DATASET_KEYS, ("dataset",)),
-            **dict.fromkeys(("limit", "format", "skip_damaged"), ("files", "dataset")),
-            **dict.fromkeys(("column", "encoding"), ("files", "dataset", "frequencies")),
+            **dict.fromkeys(("format", "skip_damaged"), ("files", "dataset")),
+            "split": ("dataset", "texts"),
+            "limit": ("files", "dataset", "texts"),
+            "encoding": ("files", "dataset", "frequencies"),
+            "column": ("files", "dataset", "frequencies", "texts"),
         }
         for key, kinds in kinds_by_key.items():
             if getattr(self, key) and self.kind not in kinds:
@@ -178,6 +216,15 @@ class Evaluation(Source):
         return self
 
 
+@dataclass(frozen=True)
+class HeldOut:
+    """One text of a source, once it has been read."""
+
+    name: str
+    lines: list[str]
+    source: Source
+
+
 class Prune(Section):
     keep: dict[str, Share] = {}
     only: Scripts = ()
@@ -207,7 +254,7 @@ class Donor(Section):
     method: Literal["continue", "bpe"] = "continue"
     phrases: Share = 0.0
     corpus: Sources = ()
-    tokenizer: Text | None = None
+    tokenizer: TokenizerName | None = None
     pattern: Text | None = None
     words: Texts = ()
     encoding: Encoding | None = None
@@ -246,7 +293,7 @@ class Healing(Section):
 
 class Recipe(Section):
     version: int = RECIPE_VERSION
-    host: Text
+    host: TokenizerName
     pattern: Text | None = None
     prune: Prune
     tokens: Annotated[Count, Field(gt=0)] | None = None
@@ -261,6 +308,17 @@ class Recipe(Section):
     @property
     def donor_scripts(self) -> frozenset[str]:
         return frozenset(script for donor in self.donors for script in donor.scripts)
+
+    @property
+    def sources(self) -> Iterator[Source]:
+        yield from (*self.evaluate, *self.prune.protect_text)
+        yield from (source for donor in self.donors for source in (*donor.corpus, *donor.guard))
+        yield from self.heal.corpus if self.heal else ()
+
+    @property
+    def is_all_on_disk(self) -> bool:
+        named = [self.host, *(d.tokenizer for d in self.donors), *(s.texts for s in self.sources)]
+        return not any(isinstance(each, Held) for each in named)
 
     @field_validator("version")
     @classmethod

@@ -8,8 +8,8 @@ from typing import Any
 
 import yaml
 
-from tokengraft.alphabet import visible
 from tokengraft.errors import InputError
+from tokengraft.unicode.display import visible
 
 Location = tuple[str | int, ...]
 MAX_VALUES = 200_000  # after aliases are expanded

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from pathlib import PurePath
 
-from tokengraft.alphabet import visible
 from tokengraft.reports import tables
 from tokengraft.results import AdaptReport, TextChange
+from tokengraft.unicode.display import visible
 
 REDO_NOTICE = (
     "Token caches, LoRA adapters and draft models made for the host must be redone: the size is "
@@ -48,7 +48,7 @@ def _markdown(table: tables.Table) -> str:
     return f"## {table.title}\n\n{lines}" if table.rows else ""
 
 
-def model_card(report: AdaptReport) -> str:
+def model_card(report: AdaptReport, repeatable: bool) -> str:
     host = PurePath(report.host).name if PurePath(report.host).is_absolute() else report.host
     donors = ", ".join(donor.name for donor in report.donors)
     weights = (
@@ -67,6 +67,7 @@ def model_card(report: AdaptReport) -> str:
         _markdown(tables.script_table(report.scripts)),
         _markdown(tables.text_table("Evaluation text", report.texts)),
         _markdown(tables.text_table("Built-in probe", report.probe)),
-        "`recipe.yaml` makes this tokenizer again, and `report.html` has the details.",
+        f"`recipe.yaml` {'makes this tokenizer again' if repeatable else 'has its settings'}, and "
+        "`report.html` has the details.",
     ]
     return "\n\n".join(filter(None, parts)) + "\n"

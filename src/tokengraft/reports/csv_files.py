@@ -5,8 +5,8 @@ import io
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple, fields
 
-from tokengraft.alphabet import visible
 from tokengraft.results import AuditReport, Comparison, TextChange
+from tokengraft.unicode.display import visible
 
 
 def _cell(value: object) -> object:

@@ -8,11 +8,11 @@ from importlib.resources import files
 from pathlib import PurePath
 from typing import Any
 
-from tokengraft.alphabet import visible
 from tokengraft.reports import tables
 from tokengraft.reports.card import REDO_NOTICE, gain_and_cost
 from tokengraft.reports.charts import bar_chart, curve_chart
 from tokengraft.results import AdaptReport, AuditReport, Comparison, Finding, TextChange
+from tokengraft.unicode.display import visible
 
 _MOST_FINDINGS = 20_000
 _MOST_SCRIPTS = 24

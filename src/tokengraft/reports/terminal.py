@@ -13,9 +13,9 @@ from rich.text import Text
 from rich.tree import Tree
 
 from tokengraft import results
-from tokengraft.alphabet import visible
 from tokengraft.reports import tables
 from tokengraft.reports.card import REDO_NOTICE, gain_and_cost
+from tokengraft.unicode.display import visible
 
 Parts = Iterator[RenderableType | tables.Table]
 _PER_REASON = 5
@@ -30,8 +30,8 @@ def _console(stderr: bool = False) -> Console:
     return console
 
 
-def show(report: results.Report) -> None:
-    console = _console()
+def show(report: results.Report, console: Console | None = None) -> None:
+    console = console or _console()
     for part in _parts(report):
         if isinstance(part, str):
             console.print(Text(visible(part)), soft_wrap=True)
@@ -41,9 +41,9 @@ def show(report: results.Report) -> None:
             console.print(Text(visible(part.title), style="bold"), _drawn(part), "", sep="\n")
 
 
-def warn(warnings: Sequence[str]) -> None:
+def warn(warnings: Sequence[str], console: Console | None = None) -> None:
     for warning in warnings:
-        _console(stderr=True).print(
+        (console or _console(stderr=True)).print(
             Text.assemble(("warning: ", "yellow"), visible(warning)), soft_wrap=True
         )
 

@@ -5,12 +5,12 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from tokengraft.alphabet import readable, stages
-from tokengraft.engine import FrontEnd
-from tokengraft.split_patterns import GPT2
+from tokengraft.unicode.display import readable
 from tokengraft.validate.deaths import Death, Reason, quoted
 from tokengraft.validate.pattern_proofs import SplitPattern
-from tokengraft.vocabulary import Vocabulary
+from tokengraft.vocab.pipeline import Pipeline
+from tokengraft.vocab.split_patterns import GPT2
+from tokengraft.vocab.vocabulary import Vocabulary
 
 # These decide each cut from the characters on its two sides alone.
 _LOCAL_SPLITTERS = (
@@ -26,15 +26,15 @@ _KINDS_OF_CHARACTER = "a1._\u00a7"
 
 class CutProofs:
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self._alphabet, self._front_end = vocabulary.alphabet, FrontEnd(vocabulary.settings)
-        self._normalizers = list(stages(vocabulary.settings.get("normalizer")))
-        self._splitters = list(stages(vocabulary.settings.get("pre_tokenizer")))
+        self._alphabet, self._pipeline = vocabulary.alphabet, vocabulary.pipeline
+        self._normalizers = vocabulary.pipeline.normalizers
+        self._splitters = vocabulary.pipeline.splitters
 
     def death(self, whole: str, continues: bool) -> Death | None:
         """`continues` asks for something before the text, as WordPiece's ## does."""
         if any(always_cuts(whole, continues) for always_cuts in self._cutters):
             shown = ("a" if continues else "") + whole
-            pieces = [readable(piece) for piece in self._front_end.pre_tokens(shown)]
+            pieces = [readable(piece) for piece in self._pipeline.pre_tokens(shown)]
             example = " + ".join(f'"{piece}"' for piece in pieces) or "nothing"
             return Death(Reason.PRE_TOKENIZER, f"it is always cut; {quoted(shown)} gives {example}")
         return None
@@ -73,7 +73,7 @@ class CutProofs:
             pads = any(s.get("handle_chinese_chars") for s in self._normalizers[-1:])
             padding = {"type": "BertNormalizer", "clean_text": False, "handle_chinese_chars": True}
             padding |= {"strip_accents": False, "lowercase": False}
-            split = FrontEnd({"normalizer": padding if pads else None, "pre_tokenizer": stage})
+            split = Pipeline({"normalizer": padding if pads else None, "pre_tokenizer": stage})
 
             def always_cuts(text: str, continues: bool) -> bool:
                 lefts = (*_KINDS_OF_CHARACTER, text[:1]) if continues else ("",)

@@ -1,9 +1,12 @@
 """Why a token can be dead. docs/auditing.md gives the proof behind each reason."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
-from tokengraft.alphabet import visible
+from tokengraft.results import Finding
+from tokengraft.unicode.display import visible
+from tokengraft.vocab.vocabulary import Vocabulary
 
 
 class Reason(StrEnum):
@@ -28,3 +31,18 @@ class Death:
 
 def quoted(text: str) -> str:
     return f'"{visible(text)}"'
+
+
+def token_finding(
+    vocabulary: Vocabulary, token: int, kind: str, reason: str, evidence: str
+) -> Finding:
+    return Finding(
+        kind, reason, evidence, token, vocabulary.spellings[token], vocabulary.display(token)
+    )
+
+
+def dead_findings(vocabulary: Vocabulary, deaths: Mapping[int, Death]) -> list[Finding]:
+    return [
+        token_finding(vocabulary, token, "dead", death.reason.value, death.evidence)
+        for token, death in sorted(deaths.items())
+    ]

@@ -6,13 +6,13 @@ from enum import StrEnum
 
 import numpy as np
 
-from tokengraft.engine import Engine
-from tokengraft.merge_graph import MergeGraph
-from tokengraft.scripts import split_partial
+from tokengraft.unicode.scripts import is_fragment
 from tokengraft.validate.deaths import Death
-from tokengraft.validate.model_proofs import MergeProofs, outscored, too_long
+from tokengraft.validate.model_proofs import model_deaths
 from tokengraft.validate.pipeline_proofs import PipelineProofs
 from tokengraft.validate.witness import WitnessSearch
+from tokengraft.vocab.engine import Engine
+from tokengraft.vocab.vocabulary import Vocabulary
 
 
 class Status(StrEnum):
@@ -37,14 +37,13 @@ class Verdicts:
 
 
 def judge_tokens(
-    graph: MergeGraph,
+    vocabulary: Vocabulary,
     engine: Engine,
     tokens: Iterable[int] | None = None,
     examples: Callable[[int], Iterable[str]] | None = None,
     thorough: bool = True,
 ) -> Verdicts:
     """Judge some tokens, or all. Without `thorough`, a step needs no witness of its own."""
-    vocabulary = graph.vocabulary
     if tokens is None:
         tokens = (index for index, token in enumerate(vocabulary.spellings) if token is not None)
     status = dict.fromkeys(tokens, Status.UNDECIDED)
@@ -55,7 +54,7 @@ def judge_tokens(
     def steps() -> np.ndarray:
         witnessed = np.zeros(len(vocabulary), dtype=bool)
         witnessed[list(search.found)] = True
-        return graph.with_parts(witnessed)
+        return vocabulary.graph.with_parts(witnessed)
 
     def needing_proof(missing: list[int]) -> list[int]:
         if thorough:
@@ -65,7 +64,7 @@ def judge_tokens(
 
     missing = search.alone([token for token, now in status.items() if now == Status.UNDECIDED])
     deaths = {t: death for t in missing if (death := proofs.impossible_spelling(t))}
-    deaths |= _model_deaths(graph, [token for token in missing if token not in deaths])
+    deaths |= model_deaths(vocabulary, [token for token in missing if token not in deaths])
     missing = search.in_plain_contexts(needing_proof([t for t in missing if t not in deaths]))
     deaths |= {token: death for token in missing if (death := proofs.death(token))}
     missing = needing_proof([token for token in missing if token not in deaths])
@@ -78,9 +77,9 @@ def judge_tokens(
     for token in [token for token, now in status.items() if now == Status.UNDECIDED]:
         if token in search.found:
             status[token] = Status.LIVE
-            if not graph.built[token] and vocabulary.model.get("ignore_merges"):
+            if not vocabulary.graph.built[token] and vocabulary.looks_up_words:
                 status[token] = Status.WHOLE_WORD
-            elif cuts_characters and _is_fragment(vocabulary.texts[token] or b""):
+            elif cuts_characters and is_fragment(vocabulary.texts[token] or b""):
                 status[token] = Status.FRAGMENT
         elif is_step[token]:
             status[token] = Status.STEP
@@ -88,19 +87,3 @@ def judge_tokens(
         elif token in deaths:
             status[token] = Status.DEAD
     return Verdicts(status, deaths, search.found)
-
-
-def _is_fragment(text: bytes) -> bool:
-    parts = split_partial(text)
-    return parts is None or bool(parts[0] or parts[2])
-
-
-def _model_deaths(graph: MergeGraph, tokens: list[int]) -> dict[int, Death]:
-    vocabulary = graph.vocabulary
-    if vocabulary.kind != "BPE":
-        return (outscored if vocabulary.kind == "Unigram" else too_long)(vocabulary, tokens)
-    if vocabulary.model.get("ignore_merges"):
-        # Look-up can reach any token but a fragment, since a pre-token is whole characters.
-        tokens = [token for token in tokens if _is_fragment(vocabulary.texts[token] or b"")]
-    proofs = MergeProofs(graph)
-    return {token: death for token in tokens if (death := proofs.death(token))}

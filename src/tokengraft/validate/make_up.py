@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tokengraft.engine import Engine
-from tokengraft.merge_graph import MergeGraph
 from tokengraft.results import Coverage, ScriptShare
-from tokengraft.scripts import main_script
-from tokengraft.vocabulary import Vocabulary
+from tokengraft.unicode.scripts import main_script
+from tokengraft.vocab.engine import Engine
+from tokengraft.vocab.vocabulary import Vocabulary
 
 _MISSING_SHOWN = 50
 
@@ -31,13 +30,12 @@ def script_shares(vocabulary: Vocabulary) -> list[ScriptShare]:
     return sorted(shares, key=lambda share: (-share.tokens, share.script))
 
 
-def uncomposable(graph: MergeGraph) -> list[int]:
+def uncomposable(vocabulary: Vocabulary) -> list[int]:
     """Tokens of several characters, or bytes, that no two other tokens spell."""
-    vocabulary = graph.vocabulary
     known = set(vocabulary.texts)
     marks_start = bool(vocabulary.alphabet.continuation)
     found = []
-    for token in np.flatnonzero(graph.ranks < 0).tolist():
+    for token in np.flatnonzero(vocabulary.graph.ranks < 0).tolist():
         text = vocabulary.texts[token]
         if not text or token in vocabulary.reserved:
             continue

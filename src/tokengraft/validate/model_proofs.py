@@ -1,16 +1,19 @@
 """Proofs that the model never makes a token, whatever text reaches it."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, singledispatch
 
 import numpy as np
 
-from tokengraft.bpe import BpeEncoder, missing_unit
-from tokengraft.lattice import Lattice, path_scores
-from tokengraft.merge_graph import MergeGraph
-from tokengraft.ragged import Ragged
+from tokengraft.arrays.ragged import Ragged
+from tokengraft.unicode.scripts import is_fragment
 from tokengraft.validate.deaths import Death, Reason
-from tokengraft.vocabulary import Vocabulary
+from tokengraft.vocab.bpe import Bpe
+from tokengraft.vocab.bpe_encoder import BpeEncoder, missing_unit
+from tokengraft.vocab.lattice import path_scores
+from tokengraft.vocab.unigram import Unigram
+from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab.wordpiece import WordPiece
 
 
 def piece_text(vocabulary: Vocabulary, piece: int) -> str:
@@ -27,12 +30,12 @@ def piece_name(vocabulary: Vocabulary, piece: int) -> str:
 class MergeProofs:
     """The merges that fire inside a finished token are those that fire on its text alone."""
 
-    def __init__(self, graph: MergeGraph) -> None:
-        self._graph, self._vocabulary = graph, graph.vocabulary
+    def __init__(self, vocabulary: Bpe) -> None:
+        self._graph, self._vocabulary = vocabulary.graph, vocabulary
 
     @cached_property
     def _encoder(self) -> BpeEncoder:
-        return BpeEncoder(self._vocabulary)
+        return self._vocabulary.encoder()
 
     @cached_property
     def _makers(self) -> dict[int, list[tuple[int, int, int]]]:
@@ -93,10 +96,26 @@ class MergeProofs:
         return f"merge {rank} ({' + '.join(names)})"
 
 
-def outscored(vocabulary: Vocabulary, tokens: list[int]) -> dict[int, Death]:
+@singledispatch
+def model_deaths(vocabulary: Vocabulary, tokens: list[int]) -> dict[int, Death]:
+    """Those of the tokens that the model is proved never to make."""
+    raise NotImplementedError(vocabulary.kind)
+
+
+@model_deaths.register
+def _unmerged(vocabulary: Bpe, tokens: list[int]) -> dict[int, Death]:
+    if vocabulary.looks_up_words:
+        # Look-up can reach any token but a fragment, since a pre-token is whole characters.
+        tokens = [token for token in tokens if is_fragment(vocabulary.texts[token] or b"")]
+    proofs = MergeProofs(vocabulary)
+    return {token: death for token in tokens if (death := proofs.death(token))}
+
+
+@model_deaths.register
+def _outscored(vocabulary: Unigram, tokens: list[int]) -> dict[int, Death]:
     """Unigram pieces that another path over the same text beats, and so beats in any text."""
     texts = Ragged.of_bytes([vocabulary.texts[token] or b"" for token in tokens])
-    paths = Lattice.of(vocabulary).split(texts, vocabulary.scores, whole=False)
+    paths = vocabulary.lattice().split(texts, vocabulary.scores, whole=False)
     rivals = path_scores(paths, vocabulary.scores).tolist()
     return {
         token: Death(
@@ -109,9 +128,10 @@ def outscored(vocabulary: Vocabulary, tokens: list[int]) -> dict[int, Death]:
     }
 
 
-def too_long(vocabulary: Vocabulary, tokens: list[int]) -> dict[int, Death]:
+@model_deaths.register
+def _too_long(vocabulary: WordPiece, tokens: list[int]) -> dict[int, Death]:
     """WordPiece turns a word past its limit into the unknown token."""
-    limit = vocabulary.model.get("max_input_chars_per_word", 100)
+    limit = vocabulary.longest_word
     death = Death(Reason.TOO_LONG, f"words of more than {limit} characters become unknown")
     texts = {token: (vocabulary.texts[token] or b"").decode() for token in tokens}
     return {

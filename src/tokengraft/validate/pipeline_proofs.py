@@ -3,12 +3,12 @@
 import unicodedata
 from functools import cached_property
 
-from tokengraft.alphabet import readable, stages
-from tokengraft.engine import FrontEnd
-from tokengraft.scripts import assigned_characters, completions, split_partial
+from tokengraft.unicode.display import readable
+from tokengraft.unicode.scripts import assigned_characters, completions, split_partial
 from tokengraft.validate.cut_proofs import CutProofs
 from tokengraft.validate.deaths import Death, Reason, quoted
-from tokengraft.vocabulary import Vocabulary
+from tokengraft.vocab.pipeline import Pipeline
+from tokengraft.vocab.vocabulary import Vocabulary
 
 _UNICODE_FORMS = ("NFC", "NFD", "NFKC", "NFKD")
 
@@ -16,8 +16,8 @@ _UNICODE_FORMS = ("NFC", "NFD", "NFKC", "NFKD")
 class PipelineProofs:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary, self._alphabet = vocabulary, vocabulary.alphabet
-        self._front_end = FrontEnd(vocabulary.settings)
-        self._normalizers = list(stages(vocabulary.settings.get("normalizer")))
+        self._pipeline = vocabulary.pipeline
+        self._normalizers = vocabulary.pipeline.normalizers
         self._cuts = CutProofs(vocabulary)
 
     def impossible_spelling(self, token: int) -> Death | None:
@@ -51,7 +51,7 @@ class PipelineProofs:
         """What the normalizer can put out, what it makes of other characters, and if it deletes."""
         # Stages that work on the ends of a text add or drop no kind of character.
         inner = [s for s in self._normalizers if s.get("type") not in ("Prepend", "Strip")]
-        normalize = FrontEnd({"normalizer": {"type": "Sequence", "normalizers": inner}}).normalize
+        normalize = Pipeline({"normalizer": {"type": "Sequence", "normalizers": inner}}).normalize
         characters = assigned_characters()
         results = list(map(normalize, characters))
         changed = [new for old, new in zip(characters, results, strict=True) if new != old]
@@ -63,11 +63,11 @@ class PipelineProofs:
         )
 
     def _never_put_out(self, character: str) -> bool:
-        kept = character in self._front_end.normalize(f"x{character}x")
+        kept = character in self._pipeline.normalize(f"x{character}x")
         # The alphabet's own space mark, and whatever later stages insert, are not at issue.
         if kept or character in " " + self._alphabet.space or character in self._character_map[0]:
             return False
-        return character not in self._front_end.normalize(unicodedata.normalize("NFD", character))
+        return character not in self._pipeline.normalize(unicodedata.normalize("NFD", character))
 
     def _rewritten(self, whole: str, tail: bytes) -> Death | None:
         if not self._normalizers:
@@ -75,11 +75,11 @@ class PipelineProofs:
         form, *later = (stage.get("type") for stage in self._normalizers)
         if form in _UNICODE_FORMS and not later:
             # Every part of a text in a Unicode normal form is itself in that form.
-            rewritten = self._front_end.normalize(whole) != whole
+            rewritten = self._pipeline.normalize(whole) != whole
         else:
             rewritten = any(map(self._never_put_out, whole))
         if rewritten:
-            result = self._front_end.normalize(whole)
+            result = self._pipeline.normalize(whole)
             return Death(Reason.NORMALIZER, f"it rewrites {_points(whole)} as {_points(result)}")
         span = completions(tail) if tail else range(0)
         if 0 < len(span) <= 64 and all(self._never_put_out(chr(point)) for point in span):
@@ -103,7 +103,7 @@ class PipelineProofs:
             return False
         if not self._normalizers:
             return True
-        if self._front_end.normalize(content) != content:
+        if self._pipeline.normalize(content) != content:
             return False
         if normalized:
             return True

@@ -2,18 +2,17 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from operator import eq
 from typing import TypeVar
 
 import numpy as np
 
-from tokengraft.alphabet import visible
-from tokengraft.engine import Engine
-from tokengraft.merge_graph import MergeGraph
-from tokengraft.scripts import scripts_in, token_scripts
+from tokengraft.unicode.display import visible
+from tokengraft.unicode.scripts import scripts_in, token_scripts
 from tokengraft.validate.liveness import Status, judge_tokens
-from tokengraft.vocabulary import Vocabulary
+from tokengraft.vocab.engine import Engine
+from tokengraft.vocab.id_plan import IdPlan
+from tokengraft.vocab.vocabulary import Vocabulary
 
 Item = TypeVar("Item")
 _STAGES = ("normalizer", "pre_tokenizer", "post_processor", "decoder")
@@ -25,18 +24,13 @@ _SAMPLED_TOKENS = 4000
 class Surgery:
     """What was done to a host, as the surgeon claims it."""
 
-    host: MergeGraph
+    host: Vocabulary
     adapted: Vocabulary
-    pruned: frozenset[int]  # a spelling that came back is both pruned and grafted
-    grafted: Sequence[int]
+    ids: IdPlan
     appended_merges: int
     scripts: frozenset[str]  # of the donors
     shared_leads: Sequence[bytes] = ()  # new fragments that text of other scripts holds too
     examples: Callable[[int], Iterable[str]] | None = None
-
-    @cached_property
-    def graph(self) -> MergeGraph:
-        return MergeGraph(self.adapted)
 
 
 @dataclass
@@ -56,9 +50,9 @@ class Proof:
             self.failures.append(f"{promise}: {problem} ({len(examples):,}, such as {shown})")
 
     def check_tokenizer(self) -> None:
-        host, adapted = self.surgery.host.vocabulary, self.surgery.adapted
+        host, adapted = self.surgery.host, self.surgery.adapted
         # The ids of all other tokens are checked as the engine builds them.
-        rare = [*adapted.reserved, *np.flatnonzero(~self.surgery.graph.built).tolist()]
+        rare = [*adapted.reserved, *np.flatnonzero(~adapted.graph.built).tolist()]
         names = {adapted.spellings[index]: index for index in rare}
         misread = [
             t
@@ -102,15 +96,15 @@ class Proof:
     def _check_merge_order(self) -> None:
         """Survivors' merges keep their order, and later ones need a donor's character to fire."""
         surgery, adapted = self.surgery, self.surgery.adapted
-        host_merges = surgery.host.vocabulary.merges
+        host_merges = surgery.host.merges
         kept = adapted.merges[: len(adapted.merges) - surgery.appended_merges]
         is_kept = np.isin(_pair_keys(host_merges), _pair_keys(kept))
-        ranks = np.delete(surgery.host.ranks, list(surgery.pruned))
+        ranks = np.delete(surgery.host.graph.ranks, list(surgery.ids.pruned))
         if not np.array_equal(host_merges[is_kept], kept) or not is_kept[ranks[ranks >= 0]].all():
             self.failures.append("no drift: the surviving merges are not the host's, in its order")
         if not np.diff(np.sort(_pair_keys(adapted.merges))).all():
             self.failures.append("no drift: a merge is listed twice")
-        made = {*surgery.grafted, *adapted.merges[len(kept) :, 2].tolist()}
+        made = {*surgery.ids.grafted, *adapted.merges[len(kept) :, 2].tolist()}
         texts = {token: adapted.texts[token] or b"" for token in made}
         foreign = [
             adapted.display(token)
@@ -120,7 +114,7 @@ class Proof:
         self._fail("no drift", "new tokens hold no character of a donor's scripts", foreign)
 
     def _check_survivors(self) -> None:
-        host, adapted = self.surgery.host.vocabulary, self.surgery.adapted
+        host, adapted = self.surgery.host, self.surgery.adapted
         ordinary = dict(adapted.ids)
         for index in adapted.reserved:
             ordinary.pop(adapted.tokens[index] or "", None)
@@ -131,20 +125,20 @@ class Proof:
 
     def _check_newcomers(self) -> None:
         surgery, adapted = self.surgery, self.surgery.adapted
-        host, tokens = surgery.host.vocabulary, set(surgery.grafted)
-        if adapted.kind == "WordPiece":  # a longer match can hide a survivor
+        host, tokens = surgery.host, set(surgery.ids.grafted)
+        if adapted.takes_longest_match:  # a longer match can hide a survivor
             tokens |= {i for i, scripts in enumerate(host.scripts) if scripts & surgery.scripts}
         verdicts = judge_tokens(
-            surgery.graph, self.after, sorted(tokens), surgery.examples, thorough=False
+            adapted, self.after, sorted(tokens), surgery.examples, thorough=False
         )
         unseen = verdicts.having(Status.DEAD, Status.UNDECIDED)
-        survivors = [token for token in unseen if token not in surgery.grafted]
+        survivors = sorted(set(unseen) - set(surgery.ids.grafted))
         seen_before = judge_tokens(surgery.host, self.before, survivors).witnesses
         lost = [adapted.display(t) for t in unseen if t in seen_before or t not in survivors]
         self._fail("no new dead token", "no text was found to produce tokens", lost)
         # Text made of the tokens at stake is where a fault would show first.
         new_texts = _spread(list(verdicts.witnesses.values()))
-        old_tokens = [*_spread(sorted(surgery.pruned)), *_spread(range(len(host)))]
+        old_tokens = [*_spread(sorted(surgery.ids.pruned)), *_spread(range(len(host)))]
         old_texts = [(host.texts[token] or b"").decode(errors="ignore") for token in old_tokens]
         texts = [*new_texts, *old_texts]
         self.check_texts(texts, self.before.encode(texts), self.after.encode(texts))
@@ -155,7 +149,7 @@ class Proof:
         """No drift and nothing lost, on texts with their ids in the host and in the result."""
         self.texts_checked += len(texts)
         changed = [row for row in zip(texts, before, after, strict=True) if row[1] != row[2]]
-        pruned = self.surgery.pruned
+        pruned = self.surgery.ids.pruned
         drifted = [t for t, old, _ in changed if pruned.isdisjoint(old) and not self._is_donors(t)]
         self._fail("no drift", "texts without donor characters changed", drifted)
         # The same ids can only read differently where an id has changed hands.
@@ -176,7 +170,7 @@ class Proof:
     def check_untouched(self, name: str, texts: Sequence[str], grafted: Iterable[int]) -> None:
         """Texts that must use no pruned token, and none of these grafted ones."""
         self.texts_checked += len(texts)
-        pruned, new = self.surgery.pruned, frozenset(grafted)
+        pruned, new = self.surgery.ids.pruned, frozenset(grafted)
         rows = zip(texts, self.before.iterate(texts), self.after.iterate(texts), strict=True)
         touched = [t for t, a, b in rows if not (pruned.isdisjoint(a) and new.isdisjoint(b))]
         self._fail("no drift", f"{name} is encoded differently", touched)
@@ -191,7 +185,7 @@ class Proof:
 
     def _is_better(self, old_ids: list[int], old: str, new: str) -> bool:
         """Whether the host lost characters of this text, and the result keeps all that it kept."""
-        host = self.surgery.host.vocabulary
+        host = self.surgery.host
         if host.unknown_id is None:
             return len(new) > len(old) and _is_subsequence(old, new)
         kept = "".join(old.replace(host.spellings[host.unknown_id] or "", "").split())

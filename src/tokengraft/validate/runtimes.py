@@ -14,7 +14,7 @@ from tokenizers import Tokenizer, models
 from tokengraft.errors import CheckError
 from tokengraft.formats.rank_files import rank_map_path
 from tokengraft.formats.vocab_files import MERGES, VOCAB
-from tokengraft.vocabulary import Vocabulary
+from tokengraft.vocab.vocabulary import Vocabulary
 
 Encode = Callable[[Sequence[str]], list[list[int]]]
 _PATIENCE_SECONDS = 600
@@ -55,7 +55,11 @@ def vocab_merges_runtime(folder: Path, vocabulary: Vocabulary, original: Tokeniz
         "continuing_subword_prefix",
         "end_of_word_suffix",
     )
-    options = {key: vocabulary.model[key] for key in keys if vocabulary.model.get(key)}
+    options = {
+        key: vocabulary.pipeline.options[key]
+        for key in keys
+        if vocabulary.pipeline.options.get(key)
+    }
     tokenizer = Tokenizer(
         models.BPE.from_file(str(folder / VOCAB), str(folder / MERGES), **options)
     )

@@ -7,9 +7,9 @@ from itertools import islice, product
 
 import unicodedataplus as ucd
 
-from tokengraft.engine import Engine
-from tokengraft.scripts import assigned_characters, completions, split_partial
-from tokengraft.vocabulary import Vocabulary
+from tokengraft.unicode.scripts import assigned_characters, completions, split_partial
+from tokengraft.vocab.engine import Engine
+from tokengraft.vocab.vocabulary import Vocabulary
 
 _BEFORE = ("\n", "\u2603", "a", "1", ".", "\ua66e", " ", "a ", "\t", "A", "'", "\u4e00", ".\n")
 _AFTER = ("a", " ", "\n", "1", ".", " a", "\u2603")

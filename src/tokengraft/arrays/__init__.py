@@ -1,0 +1,1 @@
+"""Ragged arrays, compiled loops over them, and threads."""

@@ -1,0 +1,168 @@
+"""`audit`: dead tokens, broken structure, defects and make-up of any tokenizer."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from tokengraft.commands.shared.inspection import check_report_paths, open_subject, write_report
+from tokengraft.corpus.mixture import CorpusReader
+from tokengraft.corpus.reading import read_held_out, text_blocks
+from tokengraft.corpus.resources import Resources
+from tokengraft.corpus.word_lists import read_word_list
+from tokengraft.errors import InputError
+from tokengraft.files.paths import expand_all
+from tokengraft.files.small import parse_json, read_limited
+from tokengraft.formats.loading import TokenizerInput
+from tokengraft.measure.probe import PROBE
+from tokengraft.model.untrained import untrained_tokens
+from tokengraft.progress import Progress
+from tokengraft.recipe import Source, SourceInput, parse_sources
+from tokengraft.reports.csv_files import findings_csv
+from tokengraft.reports.pages import audit_page
+from tokengraft.results import AuditReport
+from tokengraft.validate.deaths import dead_findings, token_finding
+from tokengraft.validate.defects import token_defects
+from tokengraft.validate.liveness import Status, Verdicts, judge_tokens
+from tokengraft.validate.make_up import coverage, script_shares, uncomposable
+from tokengraft.validate.usage import lossy_findings, text_fits
+from tokengraft.vocab.engine import Engine
+from tokengraft.vocab.vocabulary import Vocabulary
+
+_UNDECIDED = "no text was found that produces it, and no proof that none does"
+_ROUND_TRIPS = {**PROBE, "spacing": ["  two spaces,\ta tab and a last space ", "a\n\n\nb"]}
+
+
+def audit(
+    tokenizer: TokenizerInput,
+    *,
+    corpus: Sequence[SourceInput] = (),
+    text: Sequence[SourceInput] = (),
+    words: Sequence[str | Path] = (),
+    model: str | Path | None = None,
+    baseline: str | Path | None = None,
+    csv: str | Path | None = None,
+    html: str | Path | None = None,
+    pattern: str | None = None,
+    progress: Progress | None = None,
+) -> AuditReport:
+    """Judge every token. `passed` is false on dead tokens or broken structure."""
+    progress = progress or Progress()
+    known = _read_baseline(Path(baseline)) if baseline else None
+    sources, held_out = parse_sources(corpus), read_held_out(parse_sources(text))
+    paths = expand_all([str(words)] if isinstance(words, str | Path) else list(map(str, words)))
+    lists = {str(path): list(read_word_list(path, None)) for path in paths}
+    with progress.stage("read"):
+        subject = open_subject(tokenizer, pattern)
+    check_report_paths((csv, html), [subject.tokenizer])
+    vocabulary, engine = subject.tokenizer.vocabulary, subject.engine
+
+    defects = [
+        token_finding(vocabulary, t, "defect", *rest) for t, *rest in token_defects(vocabulary)
+    ]
+    if model:
+        evidence = "its row in the model is like those of tokens that training never saw"
+        untrained = untrained_tokens(model, subject.tokenizer)
+        defects += [
+            token_finding(vocabulary, t, "defect", "untrained", evidence) for t in untrained
+        ]
+    verdicts, unused, fits, covered = Verdicts({}, {}, {}), None, [], []
+    if engine:
+        with progress.stage("judge"):
+            verdicts = judge_tokens(vocabulary, engine)
+        with progress.stage("measure"):
+            named = {**_ROUND_TRIPS, **{held.name: held.lines for held in held_out}}
+            defects[:0] = [
+                f for name, lines in named.items() for f in lossy_findings(name, lines, engine)
+            ]
+            fits = text_fits(held_out, vocabulary, engine)
+            covered = [
+                coverage(name, entries, vocabulary, engine) for name, entries in lists.items()
+            ]
+        if sources:
+            unused = _unused(sources, verdicts, vocabulary, engine, progress)
+            defects += [
+                token_finding(vocabulary, t, "defect", "unused", "the corpus never uses it")
+                for t in unused
+            ]
+
+    dead = dead_findings(vocabulary, verdicts.deaths)
+    failing = [*subject.structure, *dead]
+    new = None if known is None else [f for f in failing if _identity(vars(f)) not in known]
+    statuses = Counter(verdicts.status.values())
+    report = AuditReport(
+        tokenizer=subject.tokenizer.name,
+        kind=vocabulary.kind,
+        size=len(vocabulary.all_ids),
+        fingerprint=vocabulary.fingerprint,
+        passed=not (failing if new is None else new),
+        statuses={status.value: statuses[status] for status in Status},
+        dead=dead,
+        structure=subject.structure,
+        undecided=[
+            token_finding(vocabulary, token, "undecided", "undecided", _UNDECIDED)
+            for token in verdicts.having(Status.UNDECIDED)
+        ],
+        defects=defects,
+        new=new,
+        whole_word_only=verdicts.having(Status.WHOLE_WORD),
+        steps_only=verdicts.having(Status.STEP),
+        fragments=verdicts.having(Status.FRAGMENT),
+        uncomposable=uncomposable(vocabulary),
+        unused=unused,
+        scripts=script_shares(vocabulary),
+        coverage=covered,
+        texts=fits,
+        warnings=[]
+        if engine
+        else ["The engine cannot run this tokenizer, so no token was judged."],
+    )
+    if csv:
+        write_report(csv, findings_csv(report), "utf-8-sig")  # the mark tells Excel the encoding
+    if html:
+        write_report(html, audit_page(report))
+    return report
+
+
+def _identity(finding: dict[str, object]) -> tuple[object, object]:
+    is_token = finding.get("token") is not None
+    return (
+        (finding["id"], finding["token"]) if is_token else (finding["reason"], finding["evidence"])
+    )
+
+
+def _read_baseline(path: Path) -> set[tuple[object, object]]:
+    data = parse_json(read_limited(path, 1 << 29), str(path))
+    try:
+        return set(map(_identity, [*data["dead"], *data.get("structure", ())]))
+    except (KeyError, TypeError, AttributeError):
+        raise InputError(
+            f"{path} is no baseline. Make one with `tokengraft audit --json`."
+        ) from None
+
+
+def _unused(
+    sources: Sequence[Source],
+    verdicts: Verdicts,
+    vocabulary: Vocabulary,
+    engine: Engine,
+    progress: Progress,
+) -> list[int]:
+    used = np.zeros(len(vocabulary), dtype=bool)
+    reader = CorpusReader(Resources(), progress)
+    for source in sources:
+        if source.is_running_text:
+            # Blocks of lines, so that the tokens of line breaks and indents get their turn.
+            blocks = (block.decode().splitlines(keepends=True) for block in text_blocks(source))
+            batches = (["".join(b[i : i + 20]) for i in range(0, len(b), 20)] for b in blocks)
+        else:
+            batches = (counts.chunks.to_pylist() for counts in [reader.in_full(source).counts])
+        with progress.stage("encode corpus"):
+            for ids in chain.from_iterable(map(engine.iterate, batches)):
+                used[ids] = True
+    usable = verdicts.having(
+        Status.LIVE, Status.FRAGMENT, Status.WHOLE_WORD, Status.STEP, Status.UNDECIDED
+    )
+    return [token for token in usable if not used[token]]

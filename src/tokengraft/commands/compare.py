@@ -1,0 +1,96 @@
+"""`compare`: tokenizers side by side on text, and how they are related."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from tokengraft.commands.shared.inspection import check_report_paths, write_report
+from tokengraft.corpus.reading import read_held_out
+from tokengraft.errors import InputError, require_torch
+from tokengraft.formats.checkpoint import open_checkpoint
+from tokengraft.formats.loading import LoadedTokenizer, TokenizerInput, load_tokenizer
+from tokengraft.measure.compression import sample, sample_line, text_change
+from tokengraft.measure.lineage import lineage
+from tokengraft.measure.probe import PROBE
+from tokengraft.progress import Progress
+from tokengraft.recipe import SourceInput, parse_sources
+from tokengraft.reports.csv_files import comparison_csv
+from tokengraft.reports.pages import comparison_page
+from tokengraft.results import Comparison, ModelScore, TextChange
+
+_SAMPLES = 4
+_MODELS_HINT = "These folders hold models. Add --models to measure their bits per byte and speed."
+
+
+def compare(
+    tokenizers: Sequence[TokenizerInput],
+    *,
+    text: Sequence[SourceInput] = (),
+    models: bool = False,
+    lines: int = 100,
+    device: str | None = None,
+    csv: str | Path | None = None,
+    html: str | Path | None = None,
+    pattern: str | None = None,
+    progress: Progress | None = None,
+) -> Comparison:
+    """Measure each tokenizer against the first.
+
+    With `models`, they are also loaded as causal language models, and scored in bits per byte on
+    the first `lines` lines of each text.
+    """
+    if isinstance(tokenizers, str) or not isinstance(tokenizers, Sequence) or len(tokenizers) < 2:
+        raise InputError("`compare` needs two tokenizers or more. For one, use `audit --text`.")
+    if lines < 1:
+        raise InputError(f"--lines is {lines}. Set it to 1 or more.")
+    progress = progress or Progress()
+    texts = {held.name: held.lines for held in read_held_out(parse_sources(text))} or PROBE
+    if models:
+        require_torch("Comparing models")
+        if not all(isinstance(each, str | os.PathLike) for each in tokenizers):
+            raise InputError("`models` takes folders or hub names, since it needs the weights.")
+    with progress.stage("read"):
+        first, *others = loaded = [load_tokenizer(name, pattern) for name in tokenizers]
+    check_report_paths((csv, html), loaded)
+    with progress.stage("encode", len(texts)) as advance:
+        changes: list[list[TextChange]] = [[] for _ in others]
+        for name, content in texts.items():
+            before = first.engine.encode(content)
+            for column, other in zip(changes, others, strict=True):
+                column.append(text_change(name, content, before, other.engine.encode(content)))
+            advance(1)
+    most_changed = sorted(changes[0], key=lambda change: -abs(change.change_percent))
+    shown = {
+        c.name: [sample_line(texts[c.name])] for c in most_changed[:_SAMPLES] if c.lines_changed
+    }
+    samples = [
+        sample(name, *((t.vocabulary, t.engine.encode(line)[0]) for t in loaded[:2]))
+        for name, line in shown.items()
+    ]
+    scores: list[ModelScore] = []
+    if models:
+        from tokengraft.model.scoring import score_model
+
+        for each, checkpoint in zip(
+            loaded, [open_checkpoint(str(t)) for t in tokenizers], strict=True
+        ):
+            with progress.stage("score model", len(texts)) as advance:
+                heads = {name: content[:lines] for name, content in texts.items()}
+                scores += score_model(checkpoint, each, heads, device, advance)
+    report = Comparison(
+        tokenizers=[each.name for each in loaded],
+        texts=changes,
+        lineage=[lineage(first.vocabulary, other.vocabulary, other.name) for other in others],
+        samples=samples,
+        models=scores,
+        warnings=[_MODELS_HINT] if not models and all(map(_has_weights, loaded)) else [],
+    )
+    if csv:
+        write_report(csv, comparison_csv(report), "utf-8-sig")
+    if html:
+        write_report(html, comparison_page(report))
+    return report
+
+
+def _has_weights(tokenizer: LoadedTokenizer) -> bool:
+    return bool(tokenizer.path and any(tokenizer.path.parent.glob("*.safetensors")))

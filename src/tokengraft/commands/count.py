@@ -1,0 +1,74 @@
+"""`count`: a corpus as stored counts, for recipes to name."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from tokengraft.corpus.count_files import add_up, read_head, read_metadata, totals, write_part
+from tokengraft.corpus.mixture import CorpusReader
+from tokengraft.corpus.resources import Resources
+from tokengraft.errors import InputError
+from tokengraft.files.paths import expand_all
+from tokengraft.files.staging import check_apart, staged_file
+from tokengraft.progress import Progress
+from tokengraft.recipe import SourceInput, parse_sources
+from tokengraft.recipe.schema import DEFAULT_MEMORY, parse_memory
+from tokengraft.results import CountReport
+from tokengraft.words.chunking import count_chunks
+from tokengraft.words.hygiene import spelling_warnings
+
+
+def count(
+    sources: SourceInput | Sequence[SourceInput],
+    output: str | Path,
+    *,
+    memory: int | str = DEFAULT_MEMORY,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    progress: Progress | None = None,
+) -> CountReport:
+    """Count running text, add any stored counts, and write the exact sum as Parquet."""
+    checked, target, progress = parse_sources(sources), Path(output), progress or Progress()
+    for source in checked:
+        if source.wordfreq or source.frequencies or source.share:
+            raise InputError(f"{source.label}: only text and counts add up. Mix lists in a recipe.")
+    if not checked:
+        raise InputError("There is nothing to count. Name files, counts or a data set.")
+    check_apart(
+        target, expand_all([p for source in checked for p in (*source.files, *source.counts)])
+    )
+    if target.is_file():
+        try:
+            read_metadata(target)
+        except InputError:
+            raise InputError(
+                f"{target} exists and holds no counts. Choose another output."
+            ) from None
+    resources = Resources(parse_memory(memory), workers, scheduler)
+    reader = CorpusReader(resources, progress)
+    counted = [reader.counts_file(source) for source in checked if not source.text]
+    parts = [each.path for each in counted]
+    with staged_file(target) as staged:
+        if inline := "\n".join(source.text for source in checked if source.text):
+            parts.append(staged.with_name("inline.parquet"))
+            write_part(count_chunks([inline.encode()]), parts[-1])
+        if len(parts) == 1 and not inline:
+            shutil.copyfile(parts[0], staged)
+        else:
+            with progress.stage("add up"):
+                add_up(parts, staged, resources.memory, resources.threads)
+        words, distinct = totals(staged)
+        if not words:
+            raise InputError(f"{checked[0].label} holds no text. Name a source with some.")
+    return CountReport(
+        output=target,
+        words=words,
+        distinct=distinct,
+        skipped=read_metadata(target)["skipped"],
+        cached=bool(counted) and all(each.cached for each in counted),
+        seconds=progress.seconds,
+        warnings=[
+            *(w for each in counted for w in each.notes.warnings),
+            *spelling_warnings(read_head(target, 1 << 24)),
+        ],
+    )

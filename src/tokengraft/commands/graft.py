@@ -1,0 +1,140 @@
+"""`graft`: prune, learn, graft and prove in memory. Nothing is written until it is saved."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from tokenizers import Tokenizer
+
+from tokengraft.commands.shared.reading import capped_gain, open_host, read_survey, reading_ahead
+from tokengraft.commands.shared.record import RunRecord, input_paths
+from tokengraft.commands.shared.weights import carry_into_model, check_model
+from tokengraft.corpus.mixture import CorpusReader
+from tokengraft.corpus.reading import read_held_out
+from tokengraft.corpus.resources import Resources
+from tokengraft.files.staging import check_folder, staged_folder, write_files
+from tokengraft.formats.changes import CHANGES, list_changes, write_changes
+from tokengraft.formats.llama_cpp import recognition_warnings
+from tokengraft.formats.loading import TOKENIZER, TokenizerInput
+from tokengraft.formats.objects import TokenizerFiles
+from tokengraft.formats.shipped import tokenizer_files
+from tokengraft.progress import Progress
+from tokengraft.recipe import Recipe, load_recipe
+from tokengraft.reports.card import model_card
+from tokengraft.reports.notebook import framed
+from tokengraft.reports.pages import adapt_page
+from tokengraft.results import AdaptReport, Finding
+from tokengraft.surgery.operation import Operation, operate
+from tokengraft.surgery.proof import prove
+from tokengraft.surgery.slots import slots_wanted
+from tokengraft.validate.deaths import token_finding
+from tokengraft.vocab.engine import Engine
+
+_TOKENS_ON_PAGE = 5000
+
+
+@dataclass(frozen=True, eq=False)
+class Grafted(TokenizerFiles):
+    """An adapted tokenizer that has passed its proof."""
+
+    tokenizer: Tokenizer = field(repr=False)  # yours to change: `save` writes what was proved
+    report: AdaptReport = field(repr=False)
+    _record: RunRecord = field(repr=False)
+
+    def save(self, output: str | Path) -> AdaptReport:
+        """Write the folder that `adapt` writes, and return the report with its `output`."""
+        folder, record = Path(output).expanduser().absolute(), self._record
+        report = replace(self.report, output=folder)
+        with staged_folder(folder, record.inputs) as staged:
+            write_files(staged, {**self.files, CHANGES: write_changes(report.changes)})
+            if record.recipe.model:
+                embedded, healed = carry_into_model(record.recipe, staged, folder, record.progress)
+                report = replace(report, embed=embedded, heal=healed)
+            texts = {
+                "recipe.yaml": record.resolved_recipe(folder),
+                "report.json": report.to_json(),
+                "report.html": adapt_page(report, record.findings),
+                "README.md": model_card(report, record.recipe.is_all_on_disk),
+            }
+            write_files(staged, {name: text.encode() for name, text in texts.items()})
+        return report
+
+    def _repr_html_(self) -> str:
+        return framed(adapt_page(self.report, self._record.findings))
+
+
+def graft(
+    host: TokenizerInput,
+    *,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    progress: Progress | None = None,
+    **keys: Any,
+) -> Grafted:
+    """Adapt a tokenizer in memory. The other keywords are a recipe's keys.
+
+    `host` is a `tokenizers.Tokenizer`, a transformers tokenizer, a path or a hub name. A source may
+    be a `Dataset`, an `IterableDataset` or `{"texts": iterable}`. No argument is changed.
+    """
+    recipe = load_recipe({"host": host, **keys})
+    folder = Path(recipe.output) if recipe.output else None
+    result = run_recipe(recipe, Resources(recipe.memory, workers, scheduler), progress, folder)
+    return replace(result, report=result.save(folder)) if folder else result
+
+
+def run_recipe(
+    recipe: Recipe, resources: Resources, progress: Progress | None, folder: Path | None
+) -> Grafted:
+    """`folder` is where the result is meant to go, which is checked before the work starts."""
+    progress, inputs = progress or Progress(), input_paths(recipe)
+    reader = CorpusReader(resources, progress)
+    if folder:
+        check_folder(folder, inputs)
+    held_out = read_held_out(recipe.evaluate)
+    with reading_ahead(recipe.donors, reader) as reads:
+        loaded = open_host(recipe, progress)
+        inputs += [*loaded.input_paths, *check_model(recipe, loaded, folder)]
+        if folder:
+            check_folder(folder, inputs)
+        surveyed, notes = read_survey(recipe, loaded, reader)
+        slots_wanted(recipe, surveyed.offer)  # fails before a large corpus is read
+        supplies, said = zip(*(read() for read in reads), strict=True)
+    notes = sum(said, notes) + reader.files([p for text in recipe.evaluate for p in text.files])[1]
+
+    host, operation = surveyed.host, operate(surveyed, supplies, progress)
+    adapted, ids = operation.surgery.adapted, operation.surgery.ids
+
+    with progress.stage("write"):
+        files, warnings = tokenizer_files(adapted, ids, loaded)
+    with progress.stage("prove"):
+        pa.system_memory_pool().release_unused()  # the second engine sets the peak
+        written = Engine(files[TOKENIZER], "the adapted tokenizer")
+        report = prove(surveyed, operation, written, held_out)
+    for donor, supply in zip(recipe.donors, supplies, strict=True):
+        warnings += capped_gain(donor, host, reader, supply)
+    warnings += recognition_warnings(adapted, host.engine, written)
+    report = replace(
+        report,
+        changes=list_changes(host.vocabulary, host.engine, adapted, ids, operation.origins),
+        seconds=progress.seconds,
+        warnings=list(dict.fromkeys([*notes.warnings, *report.warnings, *warnings])),
+    )
+    record = RunRecord(recipe, inputs, notes.hashes, _findings(operation), progress)
+    return Grafted(f"{host.name}, adapted", files, written.as_configured(), report, record)
+
+
+def _findings(operation: Operation) -> list[Finding]:
+    """The host's own unbuilt tokens that are still there, and the first of the new ones."""
+    host, adapted, ids = operation.surgery.host, operation.surgery.adapted, operation.surgery.ids
+    evidence = "the host's merges did not build it either; `tokengraft audit` says why"
+    inherited = [
+        token_finding(adapted, token, "inherited", "not-built", evidence)
+        for token in adapted.unbuilt()
+    ]
+    return inherited + [
+        token_finding(
+            adapted, t, "new", operation.origins[t]["role"], f'in place of "{host.display(t)}"'
+        )
+        for t in ids.grafted[:_TOKENS_ON_PAGE]
+    ]

@@ -1,0 +1,57 @@
+"""Opening any tokenizer for inspection, also one that the engine refuses."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tokengraft.errors import InputError
+from tokengraft.files.staging import check_apart, staged_file
+from tokengraft.formats.loading import LoadedTokenizer, TokenizerInput, load_tokenizer
+from tokengraft.formats.shipped import disagreements
+from tokengraft.formats.tokenizer_json import Fault, write_tokenizer
+from tokengraft.results import Finding
+from tokengraft.unicode.display import visible
+from tokengraft.vocab.engine import Engine
+from tokengraft.vocab.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    tokenizer: LoadedTokenizer
+    engine: Engine | None  # of the sound part of a broken tokenizer, if even that loads
+    structure: list[Finding]
+
+
+def open_subject(reference: TokenizerInput, pattern: str | None) -> Subject:
+    loaded = load_tokenizer(reference, pattern, broken_ok=True)
+    try:
+        faults = [*loaded.faults, *disagreements(loaded)]
+    except (KeyError, TypeError, IndexError, AttributeError):
+        faults = [*loaded.faults, Fault("refused", "its post-processor or padding is malformed")]
+    engine = None
+    try:
+        broken = any(fault.fatal for fault in faults)
+        sound = write_tokenizer(_with_declared_ids(loaded.vocabulary)) if broken else loaded.source
+        engine = Engine(sound, loaded.name)
+    except InputError as error:
+        faults.append(Fault("refused", str(error).partition(" `tokengraft")[0]))
+    structure = [Finding("structure", fault.kind, visible(fault.message)) for fault in faults]
+    return Subject(loaded, engine, structure)
+
+
+def _with_declared_ids(vocabulary: Vocabulary) -> Vocabulary:
+    """Added tokens as entries of the model, which is the only way to pin their ids."""
+    return replace(vocabulary, tokens=vocabulary.spellings)
+
+
+def check_report_paths(
+    paths: Iterable[str | Path | None], tokenizers: Iterable[LoadedTokenizer]
+) -> None:
+    own = [file for tokenizer in tokenizers for file in tokenizer.files]
+    for path in filter(None, paths):
+        check_apart(Path(path), own)
+
+
+def write_report(path: str | Path, text: str, encoding: str = "utf-8") -> None:
+    with staged_file(Path(path)) as staged:
+        staged.write_bytes(text.encode(encoding, "backslashreplace"))

@@ -1,0 +1,113 @@
+"""Reading what a recipe names, as the values that surgery takes."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from itertools import chain
+
+from tokengraft.corpus.mixture import CorpusReader, mixture_shares
+from tokengraft.corpus.notes import Notes
+from tokengraft.corpus.reading import sample_lines
+from tokengraft.donor.phrases import LineSample
+from tokengraft.files.paths import expand_all
+from tokengraft.formats.chat_template import fixed_texts
+from tokengraft.formats.loading import LoadedTokenizer, load_tokenizer
+from tokengraft.measure.gain_cap import SAMPLE_BYTES, gain_cap_warnings
+from tokengraft.model.untrained import untrained_tokens
+from tokengraft.progress import Progress
+from tokengraft.recipe import Donor, Recipe
+from tokengraft.recipe.objects import given
+from tokengraft.surgery.donors import Corpus, Supply
+from tokengraft.surgery.host import Host, check_host
+from tokengraft.surgery.survey import Hints, Survey, survey
+from tokengraft.words.chunking import count_chunks
+from tokengraft.words.hygiene import spelling_warnings
+
+_MEMORY_PER_SAMPLE_BYTE = 24
+_SMALL_CORPUS_BYTES = 200_000_000
+
+
+def open_host(recipe: Recipe, progress: Progress) -> LoadedTokenizer:
+    with progress.stage("read host"):
+        loaded = load_tokenizer(given(recipe.host), recipe.pattern)
+    check_host(loaded.name, loaded.vocabulary, recipe)
+    return loaded
+
+
+def read_survey(
+    recipe: Recipe, loaded: LoadedTokenizer, reader: CorpusReader
+) -> tuple[Survey, Notes]:
+    vocabulary, sides = loaded.vocabulary, loaded.side_files
+    lists = [*(donor.guard for donor in recipe.donors), recipe.prune.protect_text]
+    read = [list(map(reader.in_full, sources)) for sources in lists]
+    *guards, protected = ([each.counts for each in sources] for sources in read)
+    untrained = untrained_tokens(recipe.model or "", loaded) if recipe.prune.untrained else []
+    with reader.progress.stage("read host"):
+        template = fixed_texts(sides.chat_templates, sides.named_tokens)
+        host = Host(loaded.name, vocabulary, loaded.engine, sides.named_ids(vocabulary), template)
+    surveyed = survey(host, recipe, Hints(guards, protected, untrained), reader.progress)
+    return surveyed, sum((each.notes for each in chain(*read)), Notes(loaded.hashes))
+
+
+@contextmanager
+def reading_ahead(
+    donors: Sequence[Donor], reader: CorpusReader
+) -> Iterator[list[Callable[[], tuple[Supply, Notes]]]]:
+    """A function for each donor's supply. Small corpora are read on another core meanwhile.
+
+    A large one waits to be asked for, so that a mistake in the recipe is reported at once.
+    """
+
+    def is_small(donor: Donor) -> bool:
+        files = expand_all([pattern for source in donor.corpus for pattern in source.files])
+        local = not (reader.resources.scheduler or any(s.dataset or s.texts for s in donor.corpus))
+        return local and 0 < sum(path.stat().st_size for path in files) < _SMALL_CORPUS_BYTES
+
+    pool = ThreadPoolExecutor(1)
+    try:
+        reads = [partial(_read_supply, donor, reader) for donor in donors]
+        yield [
+            pool.submit(read).result if is_small(donor) else read
+            for donor, read in zip(donors, reads, strict=True)
+        ]
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _read_supply(donor: Donor, reader: CorpusReader) -> tuple[Supply, Notes]:
+    if donor.words:
+        return reader.word_list(donor.words, donor.encoding)
+    if donor.tokenizer:
+        with reader.progress.stage("read donor"):
+            other = load_tokenizer(given(donor.tokenizer), donor.pattern)
+        return other.vocabulary, Notes(other.hashes)
+    read = reader.mixture(donor.corpus)
+    written = any(not source.wordfreq for source in donor.corpus)
+    warnings = [f"{donor.label}: {w}" for w in spelling_warnings(read.counts)] if written else []
+    samples = _samples(donor, read.words, reader) if donor.phrases else []
+    return Corpus(read.counts, samples), read.notes + Notes(warnings=warnings)
+
+
+def _samples(donor: Donor, sizes: Sequence[int], reader: CorpusReader) -> list[LineSample]:
+    shares = zip(donor.corpus, mixture_shares(donor.corpus, sizes), strict=True)
+    texts = [(source, share) for source, share in shares if source.is_running_text]
+    room = reader.resources.memory // _MEMORY_PER_SAMPLE_BYTE // len(texts)
+    with reader.progress.stage("sample"):
+        drawn = [(sample_lines(source, room), share) for source, share in texts]
+    return [
+        (lines, int(share * 2**44 / sum(map(len, lines))) + 1) for lines, share in drawn if lines
+    ]
+
+
+def capped_gain(
+    donor: Donor, host: Host, reader: CorpusReader, supply: Supply | None = None
+) -> list[str]:
+    """Warnings from a donor's corpus or, where that has not been read, from a taste of it."""
+    if not donor.corpus:
+        return []
+    if donor.corpus[0].is_running_text:
+        counts = count_chunks([b"\n".join(sample_lines(donor.corpus[0], SAMPLE_BYTES))])
+    else:
+        counts = (supply if isinstance(supply, Corpus) else reader.mixture(donor.corpus[:1])).counts
+    return gain_cap_warnings(donor, counts, host.vocabulary.pipeline, host.engine)

@@ -1,0 +1,78 @@
+"""Counting each stretch of a shard into a part file.
+
+A part appears whole or not at all, so an interrupted count picks up at the first missing one.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+
+from tokengraft.corpus.count_files import read_metadata, write_part
+from tokengraft.corpus.lines import BLOCK_BYTES
+from tokengraft.corpus.reading import ShardText
+from tokengraft.corpus.shards import Shard
+from tokengraft.errors import InputError
+from tokengraft.files.staging import staged_file
+from tokengraft.progress import Advance, ignore_progress
+from tokengraft.words.chunking import count_chunks
+
+
+def count_shard(
+    shard: Shard, stem: Path, size: int, advance: Advance = ignore_progress
+) -> list[Path]:
+    """Count each `size` bytes of a shard, unless an earlier run did."""
+
+    def part(name: object) -> Path:
+        return stem.with_name(f"{stem.name}-by-{size}-{name}.parquet")
+
+    done = part("all").with_suffix(".done")
+    with suppress(OSError, ValueError):
+        parts = [part(number) for number in range(int(done.read_text()))]
+        if all(map(_is_whole, parts)):
+            advance(shard.size)
+            return parts
+
+    text, parts, held, reported = ShardText(shard), [], size, 0
+    blocks = chain.from_iterable(map(_bounded, text))
+
+    def stretch() -> Iterator[bytes]:
+        nonlocal held, reported
+        while held < size and (block := next(blocks, None)) is not None:
+            yield block
+            advance(text.consumed - reported)
+            held, reported = held + len(block), text.consumed
+
+    while held >= size:
+        held, skipped = 0, text.damage.skipped
+        parts.append(part(len(parts)))
+        if _is_whole(parts[-1]):
+            deque(stretch(), maxlen=0)
+        else:
+            counts = count_chunks(stretch())
+            with staged_file(parts[-1]) as staged:
+                write_part(counts, staged, text.damage.skipped - skipped)
+    advance(shard.size - reported)
+    with staged_file(done) as staged:
+        staged.write_text(str(len(parts)))
+    return parts
+
+
+def _is_whole(part: Path) -> bool:
+    with suppress(InputError):
+        return part.exists() and bool(read_metadata(part))
+    return False
+
+
+def _bounded(block: bytes) -> Iterator[bytes]:
+    """A block in pieces of ordinary size: one record of a table may be a gigabyte long."""
+    start = 0
+    while len(block) - start > 2 * BLOCK_BYTES:
+        end = block.rfind(b" ", start + 1, start + BLOCK_BYTES)
+        end = end if end > 0 else start + BLOCK_BYTES
+        while block[end] & 0xC0 == 0x80:
+            end -= 1
+        yield block[start:end]
+        start = end
+    yield block[start:]

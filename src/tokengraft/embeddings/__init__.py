@@ -1,1 +1,0 @@
-"""A model's rows for new tokens. Only `healing` and `scoring` need torch."""

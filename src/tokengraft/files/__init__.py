@@ -1,0 +1,1 @@
+"""Finding, opening, decoding and staging files, whatever they hold."""

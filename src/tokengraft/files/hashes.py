@@ -1,0 +1,34 @@
+"""Telling files apart by their content."""
+
+import hashlib
+import json
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from tokengraft.files.staging import staged_file
+
+_SETTLED_SECONDS = 2  # a file changed more lately could change again within its time stamp
+
+
+def content_hash(path: str, cache: Path) -> str:
+    """A file's SHA-256, remembered until the file changes. A hub path names its commit."""
+    if "://" in path:
+        return hashlib.sha256(path.encode()).hexdigest()
+    status = Path(path).stat()
+    stamp = [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
+    memo = cache / "hashes" / hashlib.sha256(Path(path).resolve().as_uri().encode()).hexdigest()
+    with suppress(OSError, ValueError):
+        known_stamp, known_hash = json.loads(memo.read_bytes())
+        if known_stamp == stamp:
+            return str(known_hash)
+    settled = time.time() - status.st_ctime > _SETTLED_SECONDS
+    hasher = hashlib.sha256()
+    with open(path, "rb") as file:
+        while block := file.read(1 << 24):  # large, so that it seldom waits for the GIL
+            hasher.update(block)
+    digest = hasher.hexdigest()
+    if settled and status.st_size > 1 << 20:
+        with staged_file(memo) as staged:
+            staged.write_text(json.dumps([stamp, digest]))
+    return digest

@@ -1,0 +1,53 @@
+"""Finding what a name stands for: a file, a folder or a repository on the Hugging Face Hub."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from tokengraft.errors import InputError, first_line
+
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@\S+)?", re.ASCII)
+_FILE_ENDINGS = (".json", ".model", ".txt", ".gguf", ".tiktoken", ".safetensors", ".yaml")
+
+
+def locate(reference: str | os.PathLike[str], patterns: Sequence[str]) -> Path:
+    """The local path of a reference, after fetching the files that match `patterns`."""
+    path, name = Path(reference).expanduser(), str(reference)
+    if path.exists():
+        return path
+    is_name = isinstance(reference, str) and _HUB_NAME.fullmatch(name)
+    if not is_name or name.endswith(_FILE_ENDINGS):
+        raise InputError(f"{name} does not exist. Name a file, a folder or a hub repository.")
+    return _download(name, patterns)
+
+
+def _download(name: str, patterns: Sequence[str]) -> Path:
+    from huggingface_hub import snapshot_download
+
+    repository, _, revision = name.partition("@")
+    try:
+        return Path(
+            snapshot_download(repository, revision=revision or None, allow_patterns=list(patterns))
+        )
+    except Exception as error:  # the client's failures share no base class
+        raise InputError(hub_advice(name, error)) from None
+
+
+def hub_advice(name: str, error: Exception) -> str:
+    from huggingface_hub import errors
+
+    repository = name.partition("@")[0]
+    sign_in = "sign in with `hf auth login` or set HF_TOKEN"
+    if isinstance(error, errors.GatedRepoError):
+        return (
+            f"{repository} is gated. Accept its terms on its huggingface.co page, then {sign_in}."
+        )
+    if isinstance(error, errors.RevisionNotFoundError):
+        return f"{name}: the hub has no such revision. Name a branch, a tag or a commit."
+    return (
+        f"{name} is no file or folder here, and the hub did not serve it "
+        f"({first_line(error.__cause__ or error)[:120]}). Check the spelling and the network; if "
+        f"the repository is private or gated, get access on huggingface.co and {sign_in}. "
+        "A local copy works too."
+    )

@@ -1,0 +1,1 @@
+"""What text costs under a tokenizer."""

@@ -1,0 +1,66 @@
+"""How many tokens a text takes, and how that changes."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from tokengraft.results import Sample, ScriptChange, TextChange
+from tokengraft.unicode.scripts import main_script, scripts_of_tokens
+from tokengraft.vocab.id_plan import IdPlan
+from tokengraft.vocab.vocabulary import Vocabulary
+
+Encodings = Sequence[list[int]]
+_SAMPLE_CHARACTERS = 110
+
+
+def text_change(name: str, lines: Sequence[str], before: Encodings, after: Encodings) -> TextChange:
+    words = sum(len(line.split()) for line in lines)
+    characters = sum(map(len, lines))
+    old, new = sum(map(len, before)), sum(map(len, after))
+    changed = sum(a != b for a, b in zip(before, after, strict=True))
+    return TextChange(
+        name,
+        len(lines),
+        words,
+        characters,
+        old,
+        new,
+        round(old / words, 4),
+        round(new / words, 4),
+        round(old / characters, 4),
+        round(new / characters, 4),
+        round(100 * (new / max(old, 1) - 1), 2),
+        changed,
+        round(changed / len(lines), 4),
+    )
+
+
+def sample_line(lines: Sequence[str]) -> str:
+    """A line short enough to show."""
+    line = min(lines[:50], key=lambda line: abs(len(line) - _SAMPLE_CHARACTERS))
+    return line[: 2 * _SAMPLE_CHARACTERS]
+
+
+def sample(name: str, *encoded: tuple[Vocabulary, list[int]]) -> Sample:
+    before, after = ([vocabulary.display(i) for i in ids] for vocabulary, ids in encoded)
+    return Sample(name, before, after)
+
+
+def script_changes(host: Vocabulary, adapted: Vocabulary, ids: IdPlan) -> list[ScriptChange]:
+    """Tokens per script, for those that changed first."""
+
+    def by_script(sets: Iterable[frozenset[str]]) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        for scripts, count in Counter(sets).items():
+            counts[main_script(scripts)] += count
+        return counts
+
+    before = by_script(
+        s for s, t in zip(host.scripts, host.spellings, strict=True) if t is not None
+    )
+    removed = by_script(host.scripts[token] for token in ids.freed)
+    added = by_script(scripts_of_tokens([adapted.texts[token] for token in ids.fresh]))
+    rows = [
+        ScriptChange(s, before[s], removed[s], added[s], before[s] - removed[s] + added[s])
+        for s in sorted(before.keys() | added.keys())
+    ]
+    return sorted(rows, key=lambda row: (-row.added, -row.removed, -row.before))

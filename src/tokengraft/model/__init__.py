@@ -1,0 +1,1 @@
+"""A model's rows for new tokens. Only healing and scoring need torch."""

@@ -1,0 +1,1 @@
+"""Training the new rows: the text, the trainer, the run and its saved state."""

@@ -1,0 +1,1 @@
+"""The operation from host to result. Values in, values out: nothing here touches a file."""

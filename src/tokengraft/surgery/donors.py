@@ -1,0 +1,95 @@
+"""From a recipe's donor, and what was read for it, to a claim on slots."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from tokengraft.arrays.ragged import Ragged
+from tokengraft.donor import LearnedDonor, ReadyMadeDonor
+from tokengraft.donor.learner import distinct_batches
+from tokengraft.donor.phrases import LineSample
+from tokengraft.errors import InputError
+from tokengraft.progress import Progress
+from tokengraft.rechain import Graft, Outcome, revive
+from tokengraft.recipe import Donor
+from tokengraft.surgery.slots import Claim
+from tokengraft.unicode.scripts import script_of
+from tokengraft.unicode.token_rule import TokenRule
+from tokengraft.vocab.guard import Guard
+from tokengraft.vocab.pipeline import Pipeline
+from tokengraft.vocab.pretokenize import PreTokenizer
+from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.words.counts import WordCounts
+
+
+@dataclass(frozen=True, eq=False)
+class Corpus:
+    counts: WordCounts
+    samples: Sequence[LineSample] = ()  # running text, for phrases
+
+
+# What was read for `corpus`, `tokenizer` or `words`.
+Supply = Corpus | Vocabulary | Mapping[str, float]
+Giver = LearnedDonor | ReadyMadeDonor
+
+
+def make_giver(
+    key: str, donor: Donor, supply: Supply, host: Vocabulary, progress: Progress
+) -> tuple[Giver, list[str]]:
+    """The donor's tokens as this host can take them, and warnings."""
+    rule = TokenRule(donor.scripts, [token["content"] for token in host.added_tokens])
+    if isinstance(supply, Corpus):
+        with progress.stage("pre-tokenize", len(supply.counts)):
+            return _learned(key, donor, supply, rule, host.pipeline)
+    with progress.stage("read donor"):
+        if isinstance(supply, Vocabulary):
+            ready = ReadyMadeDonor.of_tokenizer(supply, host, rule)
+        else:
+            ready = ReadyMadeDonor.of_words(supply, host, rule)
+    if set(ready.refused.values()) <= {Outcome.FOREIGN} and not ready.candidates:
+        raise InputError(
+            f"{key} has no {' or '.join(donor.scripts)} token to offer. Check `scripts` and "
+            f"`{'tokenizer' if donor.tokenizer else 'words'}`."
+        )
+    return ready, []
+
+
+def _learned(
+    key: str, donor: Donor, corpus: Corpus, rule: TokenRule, pipeline: Pipeline
+) -> tuple[LearnedDonor, list[str]]:
+    pre_tokens = distinct_batches(PreTokenizer(pipeline).split(corpus.counts.batches()))
+    learned = LearnedDonor(
+        rule, pipeline, corpus.counts, pre_tokens, donor.method, donor.phrases, corpus.samples
+    )
+    letters: Counter[str] = Counter()
+    for character, weight in learned.characters.items():
+        if script := script_of(character):
+            letters[script] += weight  # type: ignore[assignment]
+    own = sum(letters[script] for script in donor.scripts)
+    mostly = f" It is mostly {letters.most_common(1)[0][0]}." if letters else ""
+    if not own:
+        raise InputError(
+            f"{key}.corpus has no {' or '.join(donor.scripts)} text.{mostly} "
+            "Check `scripts` and the files."
+        )
+    share = own / letters.total()
+    scarce = f"{donor.label}: only {share:.1%} of the corpus's letters are in its scripts.{mostly}"
+    return learned, [scarce] * (share < 0.2)
+
+
+def make_claim(
+    donor: Donor, giver: Giver, host: Vocabulary, guarded: Sequence[Ragged], progress: Progress
+) -> Claim:
+    unbuilt = {token for token in host.unbuilt() if giver.rule.is_word(host.texts[token] or b"")}
+
+    def graft(vocabulary: Vocabulary, slots: int) -> Graft:
+        with progress.stage("learn", slots) as advance:
+            guard = Guard(vocabulary, guarded)
+            given = giver.graft(vocabulary, slots, guard, advance)
+            # New tokens may leave one of those a single merge away. tiktoken and llama.cpp would
+            # make that merge unasked, so it is made here too, and it costs no slot.
+            left = sorted(unbuilt - set(given.revived))
+            revival = revive(given.vocabulary, left, 0, giver.rule.owns, guard)
+            return given.then(replace(revival, outcomes={}))
+
+    return Claim(graft, donor.tokens, donor.weight)

@@ -1,0 +1,36 @@
+"""Giving the new tokens their ids."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain, count
+
+import numpy as np
+
+from tokengraft.vocab.id_plan import IdPlan
+from tokengraft.vocab.vocabulary import Vocabulary
+
+
+def settle(host: Vocabulary, grown: Vocabulary, pruned: Sequence[int]) -> tuple[Vocabulary, IdPlan]:
+    """`grown` is the host without `pruned`, and with the new tokens behind its last id.
+
+    A spelling that the host had takes its old id again. The others take the freed ids, and then
+    follow the host's. Where freed ids are left over, the ids close up in their old order.
+    """
+    size, newcomers = len(host), grown.tokens[len(host) :]
+    returning = {host.ids[token] for token in newcomers if token in host.ids}
+    freed = sorted(set(pruned) - returning)
+    vacant = chain(freed, count(size))
+    places = [host.ids[token] if token in host.ids else next(vacant) for token in newcomers]
+
+    in_use = np.ones(max(size, max(places, default=0) + 1), dtype=bool)
+    in_use[freed] = False
+    in_use[places] = True
+    final = np.cumsum(in_use) - 1
+    of_host, of_grown = final[:size].copy(), np.concatenate([final[:size], final[places]])
+    of_host[freed] = of_grown[list(pruned)] = -1
+    plan = IdPlan(int(in_use.sum()), of_host, frozenset(pruned), final[places].tolist())
+    if plan.size == size:
+        return grown.renumbered(of_grown, size), plan
+    # The engine numbers added tokens from the model's end, unless the model lists them too.
+    settled = replace(grown, tokens=grown.spellings).renumbered(of_grown, plan.size)
+    return replace(settled, pipeline=settled.pipeline.renumbered(settled.ids)), plan

@@ -1,0 +1,89 @@
+"""What a recipe would free, and what pruning alone does to text."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import chain
+
+from tokengraft.errors import InputError
+from tokengraft.measure.compression import text_change
+from tokengraft.measure.probe import PROBE
+from tokengraft.progress import Advance
+from tokengraft.recipe.schema import HeldOut
+from tokengraft.results import PlanReport, ScriptOffer, TextChange
+from tokengraft.surgery.ids import settle
+from tokengraft.surgery.slots import slots_wanted
+from tokengraft.surgery.survey import Survey
+from tokengraft.unicode.scripts import main_script
+from tokengraft.vocab.engine import Engine
+from tokengraft.vocab.vocabulary import Vocabulary
+
+_SAMPLES = 4
+
+
+def blanked(host: Vocabulary, victims: Sequence[int]) -> Vocabulary:
+    """The pruned host with unreachable stand-ins in the freed ids, so that no other id moves."""
+    fillers = [b"\0unused\0%d" % victim for victim in victims]
+    lowest = [float(host.scores.min())] * len(victims)
+    return settle(host, host.without(victims).extended(fillers, scores=lowest), victims)[0]
+
+
+def slots_asked(surveyed: Survey) -> tuple[int, list[str]]:
+    """Like `slots_wanted`, with a warning for its error: the table is what mends that."""
+    recipe, offer = surveyed.recipe, surveyed.offer
+    try:
+        return slots_wanted(recipe, offer), []
+    except InputError as error:
+        asked = recipe.tokens or sum(d.tokens or 0 for d in recipe.donors) or len(offer.order)
+        return asked, [f"`adapt` will refuse this recipe. {error}"]
+
+
+def preview(
+    surveyed: Survey, wanted: int, pruned: Engine, held_out: Sequence[HeldOut], advance: Advance
+) -> PlanReport:
+    host, vocabulary, order = surveyed.host, surveyed.host.vocabulary, surveyed.offer.order
+    script_of_victim = {token: main_script(vocabulary.scripts[token]) for token in order[:wanted]}
+    costs: dict[str, dict[str, float]] = {}
+
+    def measure(name: str, lines: list[str]) -> TextChange:
+        before = host.engine.encode(lines)
+        change = text_change(name, lines, before, pruned.encode(lines))
+        uses = Counter(filter(None, map(script_of_victim.get, chain.from_iterable(before))))
+        for script, count in uses.items():  # a text's cost, shared out by uses
+            cost = round(change.change_percent * count / uses.total(), 2)
+            costs.setdefault(script, {})[name] = cost
+        advance(1)
+        return change
+
+    return PlanReport(
+        host=host.name,
+        size=len(vocabulary.all_ids),
+        slots_on_offer=len(order),
+        slots_wanted=wanted,
+        texts=[measure(text.name, text.lines) for text in held_out],
+        probe=[measure(name, lines) for name, lines in PROBE.items()],
+        scripts=_offers(vocabulary, order, script_of_victim, costs),
+    )
+
+
+def _offers(
+    vocabulary: Vocabulary,
+    order: Sequence[int],
+    taken: Mapping[int, str],
+    costs: Mapping[str, dict[str, float]],
+) -> list[ScriptOffer]:
+    sizes = Counter(map(main_script, vocabulary.scripts))
+    by_script: dict[str, list[int]] = {}
+    for token in order:
+        by_script.setdefault(main_script(vocabulary.scripts[token]), []).append(token)
+    offers = []
+    for script, tokens in sorted(by_script.items(), key=lambda item: -len(item[1])):
+        going = [token for token in tokens if token in taken]
+        # From the dearest that goes to the cheapest.
+        spread = (going or tokens)[:: -max(len(going or tokens) // _SAMPLES, 1)][:_SAMPLES]
+        samples = [vocabulary.display(token) for token in spread]
+        offers.append(
+            ScriptOffer(
+                script, sizes[script], len(tokens), len(going), samples, costs.get(script, {})
+            )
+        )
+    return offers

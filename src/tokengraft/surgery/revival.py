@@ -1,0 +1,90 @@
+"""The operation behind `repair`: dead tokens are chained, and hopeless ones give the slots."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tokengraft.errors import CheckError
+from tokengraft.measure.compression import sample, text_change
+from tokengraft.prune import Offer
+from tokengraft.rechain import revive
+from tokengraft.results import RepairReport
+from tokengraft.surgery.host import Host
+from tokengraft.surgery.slots import Claim, allocate
+from tokengraft.validate.deaths import Death, Reason, dead_findings, token_finding
+from tokengraft.validate.liveness import Status, Verdicts, judge_tokens
+from tokengraft.validate.pipeline_proofs import PipelineProofs
+from tokengraft.vocab.engine import Engine
+from tokengraft.vocab.guard import Guard
+from tokengraft.vocab.id_plan import IdPlan
+from tokengraft.vocab.vocabulary import Vocabulary
+
+_OF_THE_MERGES = (Reason.NO_MERGE, Reason.DEAD_PART, Reason.EARLIER_MERGE)
+_USABLE = (Status.LIVE, Status.FRAGMENT, Status.STEP, Status.WHOLE_WORD)
+
+
+@dataclass(frozen=True, eq=False)
+class Revival:
+    host: Host
+    verdicts: Verdicts  # on the host
+    hopeless: dict[int, Death]  # dead tokens that no merge could help, with the reason why not
+    vocabulary: Vocabulary
+    ids: IdPlan
+
+
+def revive_dead(host: Host, verdicts: Verdicts) -> Revival:
+    old, proofs = host.vocabulary, PipelineProofs(host.vocabulary)
+    reasons = {
+        token: proofs.death(token) if death.reason in _OF_THE_MERGES else death
+        for token, death in verdicts.deaths.items()
+    }
+    hopeless = {token: death for token, death in reasons.items() if death}
+    spare = np.zeros(len(old), dtype=bool)
+    spare[list(hopeless.keys() - set(host.named_ids))] = True
+    offer = Offer(list(old.graph.peel(spare, lambda token: -token, lambda _: True)), 0, {})
+    curable = sorted(verdicts.deaths.keys() - hopeless.keys())
+    claim = Claim(
+        lambda pruned, slots: revive(pruned, curable, slots, lambda _: True, Guard(pruned))
+    )
+    allocation = allocate(old, offer, len(offer.order), [claim])
+    return Revival(host, verdicts, hopeless, allocation.vocabulary, allocation.ids)
+
+
+def prove_revival(
+    revival: Revival, after: Engine, texts: Mapping[str, Sequence[str]]
+) -> RepairReport:
+    old, before, new = revival.host.vocabulary, revival.host.engine, revival.vocabulary
+    deaths, bridges = revival.verdicts.deaths, set(revival.ids.grafted)
+    outcome = judge_tokens(new, after)
+    if killed := [token for token in outcome.deaths if token not in deaths or token in bridges]:
+        raise CheckError(
+            f"The repair would kill {len(killed):,} tokens, such as '{old.display(killed[0])}', so "
+            "nothing was written. Please report this with the tokenizer."
+        )
+    revived = [t for t in sorted(deaths.keys() - bridges) if outcome.status[t] in _USABLE]
+    no_slot = "; no slot was free for its bridges"
+    left = {
+        token: revival.hopeless.get(token)
+        or Death(death.reason, death.evidence + no_slot * (token in outcome.deaths))
+        for token, death in deaths.items()
+        if token not in bridges and outcome.status[token] not in _USABLE
+    }
+    witnesses = {t: outcome.witnesses[t] for t in (*revived, *bridges) if t in outcome.witnesses}
+    shown = list(witnesses.values())
+    encodings = zip(witnesses, before.encode(shown), after.encode(shown), strict=True)
+    unseen = "A model trained with this tokenizer has never seen the revived tokens."
+    return RepairReport(
+        output=None,
+        dead_before=len(deaths),
+        revived=dead_findings(old, {token: deaths[token] for token in revived}),
+        bridges=[
+            token_finding(new, token, "bridge", "bridge", f'in place of "{old.display(token)}"')
+            for token in sorted(bridges)
+        ],
+        left=dead_findings(old, left),
+        mended=[],
+        changed_texts=[sample(new.display(t), (old, a), (new, b)) for t, a, b in encodings],
+        texts=[text_change(n, x, before.encode(x), after.encode(x)) for n, x in texts.items()],
+        warnings=[unseen] * bool(revived),
+    )

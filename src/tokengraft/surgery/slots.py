@@ -1,0 +1,112 @@
+"""The one allocator: how many slots are freed, and who gets which."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, islice
+
+from tokengraft.errors import InputError
+from tokengraft.prune import Offer
+from tokengraft.rechain import Graft
+from tokengraft.recipe import Recipe
+from tokengraft.surgery.ids import settle
+from tokengraft.vocab.id_plan import IdPlan
+from tokengraft.vocab.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True, eq=False)
+class Claim:
+    graft: Callable[[Vocabulary, int], Graft]  # fills up to so many slots of a vocabulary
+    tokens: int | None = None  # None: a part, by gain, of what the other claims leave
+    weight: float = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Allocation:
+    vocabulary: Vocabulary
+    ids: IdPlan
+    grafts: list[Graft]  # one for each claim
+
+    @property
+    def by_claim(self) -> list[list[int]]:
+        """The ids of each graft's entries."""
+        following = iter(self.ids.grafted)
+        return [list(islice(following, len(graft.entries))) for graft in self.grafts]
+
+
+def slots_wanted(recipe: Recipe, offer: Offer) -> int:
+    """How many slots the donors may fill, if the offer allows it."""
+    on_offer = len(offer.order)
+    budgeted = sum(donor.tokens or 0 for donor in recipe.donors)
+    sharing = any(donor.tokens is None for donor in recipe.donors)
+    wanted = (recipe.tokens or max(on_offer, budgeted)) if sharing else budgeted
+    if recipe.tokens and budgeted > recipe.tokens:
+        raise InputError(
+            f"The donors ask for {budgeted:,} tokens, but `tokens` allows {recipe.tokens:,}. "
+            "Lower theirs, or raise it."
+        )
+    if wanted > on_offer or not on_offer:
+        asked = f"The donors ask for {wanted:,} tokens, but " if wanted else ""
+        raise InputError(
+            f"{asked}`prune` offers {on_offer:,} slots. Lower `tokens`, lower the shares under "
+            "prune.keep or raise prune.tail; `tokengraft plan` shows the slots per script."
+        )
+    if sharing and wanted == budgeted:
+        raise InputError(
+            f"The donors with `tokens` take all {wanted:,} slots and leave none for the others. "
+            "Lower their `tokens`, or offer more under `prune`."
+        )
+    _check_refilled(offer, wanted)
+    return wanted
+
+
+def _check_refilled(offer: Offer, filled: int) -> None:
+    if filled < offer.demanded:
+        raise InputError(
+            f"`prune` wipes {offer.demanded:,} tokens, but the donors fill only {filled:,} slots. "
+            "Raise their `tokens`, give them more text, or keep a share above 0."
+        )
+
+
+def allocate(host: Vocabulary, offer: Offer, slots: int, claims: Sequence[Claim]) -> Allocation:
+    """Run the claims on a host that has lost as many tokens as they fill together.
+
+    When they run short the last victims are given back, and all is chained again against that host.
+    """
+    while True:
+        grafts = _run_in_order(host.without(offer.order[:slots]), slots, claims)
+        filled = sum(len(graft.entries) for graft in grafts)
+        if filled == slots or slots == offer.demanded:
+            break
+        slots = max(filled, offer.demanded)
+        # A donor that ran short keeps what it filled; the others keep their parts.
+        claims = [replace(c, tokens=len(g.entries)) for c, g in zip(claims, grafts, strict=True)]
+    _check_refilled(offer, filled)
+    vocabulary, ids = settle(host, grafts[-1].vocabulary, offer.order[:slots])
+    return Allocation(vocabulary, ids, [replace(graft, vocabulary=vocabulary) for graft in grafts])
+
+
+def _run_in_order(vocabulary: Vocabulary, slots: int, claims: Sequence[Claim]) -> list[Graft]:
+    shared = slots - sum(claim.tokens or 0 for claim in claims)
+    parts = _parts_by_gain(vocabulary, shared, [c for c in claims if c.tokens is None])
+    grafts, unused = [], 0
+    for claim in claims:
+        budget = parts.pop(0) + unused if claim.tokens is None else claim.tokens
+        grafts.append(claim.graft(vocabulary, budget))
+        vocabulary = grafts[-1].vocabulary
+        if claim.tokens is None:
+            unused = budget - len(grafts[-1].entries)
+    return grafts
+
+
+def _parts_by_gain(vocabulary: Vocabulary, slots: int, claims: Sequence[Claim]) -> list[int]:
+    """Try each donor alone on all the slots, then give each slot to the greatest weighted gain."""
+    if len(claims) < 2:
+        return [slots] * len(claims)
+    bids = []
+    for number, claim in enumerate(claims):
+        gains = [e.gain * claim.weight for e in claim.graft(vocabulary, slots).entries]
+        # A token is worth at least as much as those that must wait for it.
+        bids += [(-gain, number) for gain in accumulate(reversed(gains), max)]
+    won = Counter(number for _, number in sorted(bids)[:slots])
+    return [won[number] for number in range(len(claims))]

@@ -1,0 +1,1 @@
+"""Scripts, alphabets, and text that is safe to show."""

@@ -1,0 +1,1 @@
+"""A tokenizer as a value: its vocabulary, its pipeline and its merge graph."""

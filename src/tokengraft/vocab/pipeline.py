@@ -1,0 +1,144 @@
+"""All of a tokenizer but its vocabulary and merges: the stages, and the model's options."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from tokengraft.arrays.ragged import Ragged
+from tokengraft.unicode.alphabet import Alphabet
+from tokengraft.vocab.engine import parse_tokenizer
+
+Stage = Mapping[str, Any]
+
+
+def stages(component: Stage | None) -> Iterator[Stage]:
+    """The steps of a normalizer, pre-tokenizer, post-processor or decoder, in order."""
+    if not component:
+        return
+    for key in ("normalizers", "pretokenizers", "processors", "decoders"):
+        if key in component:
+            for inner in component[key]:
+                yield from stages(inner)
+            return
+    yield component
+
+
+@dataclass(frozen=True, eq=False)
+class Pipeline:
+    """It normalizes and cuts text with the real engine, without the cost of loading a model."""
+
+    settings: Mapping[str, Any]  # as tokenizer.json has them
+
+    @cached_property
+    def normalizers(self) -> list[Stage]:
+        return list(stages(self.settings.get("normalizer")))
+
+    @cached_property
+    def splitters(self) -> list[Stage]:
+        return list(stages(self.settings.get("pre_tokenizer")))
+
+    @property
+    def processors(self) -> list[Stage]:
+        return list(stages(self.settings.get("post_processor")))
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        """Those of the model."""
+        return self.settings.get("model") or {}
+
+    @property
+    def added_tokens(self) -> Sequence[Mapping[str, Any]]:
+        return self.settings.get("added_tokens") or ()
+
+    @cached_property
+    def alphabet(self) -> Alphabet:
+        byte_level, space = False, " "
+        for stage in (*self.normalizers, *self.splitters):
+            kind = stage.get("type")
+            byte_level |= kind == "ByteLevel"
+            if kind == "Metaspace":
+                space = stage["replacement"]
+            elif kind == "Replace" and stage["pattern"] == {"String": " "}:
+                space = stage["content"] if len(stage["content"]) == 1 else space
+        marks = (self.options.get(k) for k in ("continuing_subword_prefix", "end_of_word_suffix"))
+        return Alphabet(byte_level, space, next(marks) or "", next(marks) or "")
+
+    def with_settings(self, **settings: Any) -> "Pipeline":
+        return Pipeline({**self.settings, **settings})
+
+    def id_claims(self) -> Iterator[tuple[str, int, str | None]]:
+        """Each id that a stage names: where, the id, and the spelling if given."""
+        for stage in self.processors:
+            for special in (stage.get("special_tokens") or {}).values():
+                for index, token in zip(special["ids"], special["tokens"], strict=False):
+                    yield "the post-processor", index, token
+            for role in ("sep", "cls"):
+                if role in stage:
+                    yield "the post-processor", stage[role][1], stage[role][0]
+        if padding := self.settings.get("padding"):
+            yield "the padding", padding["pad_id"], None
+
+    def renumbered(self, ids: Mapping[str, int]) -> "Pipeline":
+        """The pipeline with the tokens that it names at these ids. Other added tokens go."""
+        added = [{**a, "id": ids[a["content"]]} for a in self.added_tokens if a["content"] in ids]
+        padding = self.settings.get("padding")
+        return self.with_settings(
+            added_tokens=added,
+            post_processor=_renumbered(self.settings.get("post_processor"), ids),
+            padding=padding and {**padding, "pad_id": ids.get(padding["pad_token"], 0)},
+        )
+
+    @cached_property
+    def _front(self) -> tuple[Any, Any]:
+        spec = {key: self.settings.get(key) for key in ("normalizer", "pre_tokenizer")}
+        spec["model"] = {"type": "BPE", "vocab": {}, "merges": []}
+        tokenizer = parse_tokenizer(json.dumps(spec).encode(), "the pipeline")
+        return tokenizer.normalizer, tokenizer.pre_tokenizer
+
+    def normalize(self, text: str) -> str:
+        return text if self._front[0] is None else self._front[0].normalize_str(text)
+
+    def spellings(self, text: str) -> list[str]:
+        """The pre-tokens of a text, as the model receives them."""
+        text = self.normalize(text)
+        if self._front[1] is None:
+            return [text] if text else []
+        return [piece for piece, _ in self._front[1].pre_tokenize_str(text)]
+
+    def pre_tokens(self, text: str) -> list[bytes]:
+        """The pre-tokens of a text, as text. Marked alphabets show where words start and end."""
+        alphabet = self.alphabet
+        before, after = b" " * bool(alphabet.continuation), b" " * bool(alphabet.word_end)
+        return [before + (alphabet.plain_text(p) or b"") + after for p in self.spellings(text)]
+
+    def pre_token_rows(self, texts: Iterable[str]) -> Ragged:
+        return Ragged.of_bytes([piece for text in texts for piece in self.pre_tokens(text)])
+
+    def pre_tokens_in_line(self, chunk: str) -> list[bytes]:
+        """The pre-tokens of a chunk that follows another word, or else starts its line."""
+        if not chunk.startswith(" "):
+            return self.pre_tokens(chunk)
+        first, *others = self.pre_tokens("a" + chunk) or [b""]
+        rest = first.removeprefix(b" ")[1:]
+        return [rest, *others] if rest else others
+
+    def keeps_together(self, first: str, second: str) -> bool:
+        return len(self.spellings(first + second)) == 1
+
+
+def _renumbered(value: Any, ids: Mapping[str, int]) -> Any:
+    """A post-processor with its special tokens at their new ids."""
+    if isinstance(value, list):
+        is_named_id = len(value) == 2 and isinstance(value[0], str) and isinstance(value[1], int)
+        return (
+            [value[0], ids.get(value[0], 0)]
+            if is_named_id
+            else [_renumbered(v, ids) for v in value]
+        )
+    if not isinstance(value, dict):
+        return value
+    if "ids" in value and "tokens" in value:
+        return {**value, "ids": [ids.get(token, 0) for token in value["tokens"]]}
+    return {key: _renumbered(item, ids) for key, item in value.items()}

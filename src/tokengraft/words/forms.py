@@ -1,0 +1,92 @@
+"""Words of a frequency list as the chunks that they would be in running text."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tokengraft.errors import InputError, suggestion
+from tokengraft.words.chunking import MAX_CHUNK_BYTES
+from tokengraft.words.counts import WordCounts
+
+NOMINAL_WORDS = 10_000_000  # the size of a list that gives only relative frequencies
+# Below this a list is full of typos and foreign words, among them those of the donor's relatives.
+GUARDED_FREQUENCY = 1e-7
+_RESOLUTION = 10_000  # keeps rare words' rare forms above zero in whole numbers
+# The shares of a word's uses: after a space, capitalised, and each of those with no space before.
+_SHARES = (0.83, 0.12, 0.02, 0.03)
+_UNSPACED = r"^[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Khmer}\p{Lao}\p{Myanmar}\p{Tibetan}]"
+LIST_CODES = {"no": "nb", "sr": "sh", "hr": "sh", "bs": "sh", "tl": "fil"}
+_DOTTED_I = ("tr", "az")
+
+
+def wordfreq_counts(
+    language: str, every_form: bool, min_frequency: float | None = None
+) -> tuple[WordCounts, int]:
+    """The chunks of a wordfreq list, and the number of words that it counts as."""
+    import wordfreq
+
+    available = wordfreq.available_languages()
+    code = re.split("[-_]", language.lower())[0]
+    code = LIST_CODES.get(code, code)
+    if code not in available:
+        raise InputError(
+            f"wordfreq has no list for '{language}'.{suggestion(language, available)} It has "
+            f"{', '.join(sorted(available))}. For other languages, name a corpus under `files`."
+        )
+    if min_frequency is None:
+        min_frequency = GUARDED_FREQUENCY if every_form else 0.0
+    bins = wordfreq.get_frequency_list(code)  # the n-th holds words of frequency 10^(-n/100)
+    wordfreq.get_frequency_list.cache_clear()
+    bins = [words for n, words in enumerate(bins) if 10 ** (-n / 100) >= min_frequency * 0.999]
+    words = pa.array([word for words in bins for word in words], pa.large_string())
+    frequencies = np.repeat(10 ** (-np.arange(len(bins)) / 100), [len(words) for words in bins])
+    # The lists are case-folded, which also turns Greek's final sigma into a medial one.
+    words = pc.replace_substring_regex(words, "σ$", "ς")
+    weights = frequencies * NOMINAL_WORDS * _RESOLUTION
+    return _in_context(words, weights, True, every_form, code in _DOTTED_I), NOMINAL_WORDS
+
+
+def listed_counts(entries: Mapping[str, float], every_form: bool) -> tuple[WordCounts, int]:
+    """The chunks of a user's frequency list, and the number of words that it counts as."""
+    pairs = [(word, count) for entry, count in entries.items() for word in entry.split()]
+    words = pa.array([word for word, _ in pairs], pa.large_string())
+    counts = np.array([count for _, count in pairs])
+    size = int(counts.sum()) if (counts == counts.round()).all() else NOMINAL_WORDS
+    lower_case = all(word == word.lower() for word, _ in pairs)
+    weights = counts * (NOMINAL_WORDS * _RESOLUTION / counts.sum())
+    return _in_context(words, weights, lower_case, every_form, False), size
+
+
+def _in_context(
+    words: pa.Array, weights: np.ndarray, capitalise: bool, every_form: bool, dotted_i: bool
+) -> WordCounts:
+    """`every_form` is for guards, which must not miss a rare way of writing a word."""
+    fits = pc.less(pc.binary_length(words), MAX_CHUNK_BYTES)
+    words, weights = words.filter(fits), weights[fits.to_numpy(zero_copy_only=False)]
+    if every_form:  # case folding also turns ß into ss
+        sharp = pc.match_substring(words, "ss")
+        words = pa.concat_arrays([words, pc.replace_substring(words.filter(sharp), "ss", "ß")])
+        weights = np.concatenate([weights, weights[sharp.to_numpy(zero_copy_only=False)] / 100])
+    capitals = words
+    if capitalise:
+        dotted = pc.replace_substring_regex(words, "^i", "İ") if dotted_i else words
+        first = pc.utf8_upper(pc.utf8_slice_codeunits(dotted, 0, 1))
+        capitals = _glued(first, pc.utf8_slice_codeunits(dotted, 1))
+    unspaced = pc.match_substring_regex(words, _UNSPACED)
+    space = pc.if_else(unspaced, *(pa.scalar(text, pa.large_string()) for text in ("", " ")))
+    forms: list[pa.Array] = [_glued(space, words), _glued(space, capitals), words, capitals]
+    shares: Sequence[float] = _SHARES
+    if every_form:
+        upper = pc.utf8_upper(words)
+        forms, shares = [*forms, _glued(space, upper), upper], [*shares, 0.001, 0.001]
+    all_weights = np.concatenate([weights * share for share in shares])
+    counts = WordCounts.added([WordCounts(pa.concat_arrays(forms), np.ceil(all_weights))])
+    # Forms far rarer than the list's rarest word would double the work and teach nothing.
+    return counts if every_form else counts.where(counts.weights >= weights.min(initial=1e18) / 5)
+
+
+def _glued(first: pa.Array, second: pa.Array) -> pa.Array:
+    return pc.binary_join_element_wise(first, second, pa.scalar("", pa.large_string()))
