@@ -11,7 +11,7 @@ from support import hosts, outside, text
 import tokengraft
 from tokengraft.recipe import load_recipe
 
-HEAVY = {"torch", "transformers", "datasets", "dask", "networkx"}
+HEAVY = {"torch", "transformers", "datasets", "dask"}
 
 
 def modules_after(code):

@@ -1,6 +1,6 @@
 """Many short sequences in two flat arrays, the form that compiled loops take."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -32,6 +32,13 @@ class Ragged:
     def of_bytes(cls, rows: Sequence[bytes]) -> "Ragged":
         lengths = np.fromiter(map(len, rows), dtype=np.int64, count=len(rows))
         return cls(np.frombuffer(bytearray().join(rows), dtype=np.uint8), offsets_of(lengths))
+
+    @classmethod
+    def of_texts(cls, rows: Collection[str]) -> "Ragged":
+        """Rows of UTF-8 bytes."""
+        data = np.frombuffer("".join(rows).encode(), dtype=np.uint8)
+        starts = np.append(np.flatnonzero(data & 0xC0 != 0x80), len(data))
+        return cls(data, starts[offsets_of(np.fromiter(map(len, rows), np.int64, len(rows)))])
 
     @classmethod
     def of_ids(cls, rows: Sequence[Sequence[int]]) -> "Ragged":

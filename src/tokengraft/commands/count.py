@@ -46,8 +46,8 @@ def count(
             ) from None
     resources = Resources(parse_memory(memory), workers, scheduler)
     reader = CorpusReader(resources, progress)
-    counted = [reader.counts_file(source) for source in checked if not source.text]
-    parts = [each.path for each in counted]
+    counted = [reader.counted(source) for source in checked if not source.text]
+    parts = [each.parts[0] for each in counted]
     with staged_file(target) as staged:
         if inline := "\n".join(source.text for source in checked if source.text):
             parts.append(staged.with_name("inline.parquet"))

@@ -1,5 +1,6 @@
 """`graft`: prune, learn, graft and prove in memory. Nothing is written until it is saved."""
 
+from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,7 @@ from tokengraft.surgery.proof import prove
 from tokengraft.surgery.slots import slots_wanted
 from tokengraft.validate.deaths import token_finding
 from tokengraft.vocab.engine import Engine
+from tokengraft.vocab.pipeline import Pipeline
 
 _TOKENS_ON_PAGE = 5000
 
@@ -92,8 +94,10 @@ def run_recipe(
     if folder:
         check_folder(folder, inputs)
     held_out = read_held_out(recipe.evaluate)
-    with reading_ahead(recipe.donors, reader) as reads:
+    pipeline = Future[Pipeline]()
+    with reading_ahead(recipe.donors, reader, pipeline) as reads:
         loaded = open_host(recipe, progress)
+        pipeline.set_result(loaded.vocabulary.pipeline)
         inputs += [*loaded.input_paths, *check_model(recipe, loaded, folder)]
         if folder:
             check_folder(folder, inputs)

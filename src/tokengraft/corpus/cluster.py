@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
-from tokengraft.corpus.count_files import add_up
+from tokengraft.corpus.count_files import add_up, is_whole
 from tokengraft.corpus.parts import count_shard
 from tokengraft.corpus.resources import Resources
 from tokengraft.corpus.shards import Shard
@@ -25,8 +25,8 @@ def count_on_cluster(
         raise missing_extra("--scheduler", "dask") from None
 
     parts = [folder / f"{number}.parquet" for number in range(len(shards))]
-    advance(sum(shard.size for shard, part in zip(shards, parts, strict=True) if part.exists()))
-    waiting = iter([number for number, part in enumerate(parts) if not part.exists()])
+    advance(sum(shard.size for shard, part in zip(shards, parts, strict=True) if is_whole(part)))
+    waiting = iter([number for number, part in enumerate(parts) if not is_whole(part)])
     try:
         with Client(resources.scheduler, timeout=_PATIENCE_SECONDS, set_as_default=False) as client:
             client.wait_for_workers(1, timeout=_PATIENCE_SECONDS)

@@ -7,6 +7,7 @@ the chunk's MD5, so any head of the file is the most frequent chunks plus a fair
 import json
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,12 @@ def read_metadata(path: Path | str) -> Mapping[str, Any]:
     if version > COUNTS_VERSION:
         raise InputError(f"{path} holds counts of version {version}. Upgrade tokengraft.")
     return {"skipped": 0, **metadata, "rows": file.num_rows}
+
+
+def is_whole(path: Path) -> bool:
+    with suppress(InputError):
+        return bool(read_metadata(path))
+    return False
 
 
 def add_up(parts: Sequence[Path], output: Path, memory: int, workers: int) -> None:

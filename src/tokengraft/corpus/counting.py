@@ -6,14 +6,13 @@ import shutil
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from filelock import FileLock
 
 from tokengraft.corpus.cluster import count_on_cluster
-from tokengraft.corpus.count_files import COUNTS_VERSION, add_up, read_metadata
+from tokengraft.corpus.count_files import COUNTS_VERSION, add_up, is_whole, read_metadata
 from tokengraft.corpus.notes import Notes
 from tokengraft.corpus.parts import count_shard
 from tokengraft.corpus.resources import Resources
@@ -25,15 +24,17 @@ from tokengraft.files.staging import staged_file
 from tokengraft.progress import Advance, Progress
 from tokengraft.recipe import Source
 
+_SMALL_PARTS_BYTES = 64 << 20
+
 
 @dataclass(frozen=True)
 class Counted:
-    path: Path
+    parts: Sequence[Path]  # one counts file or, where `loose` allowed that, parts to be added
     notes: Notes
     cached: bool = False
 
 
-def count_source(source: Source, resources: Resources, progress: Progress) -> Counted:
+def count_source(source: Source, resources: Resources, progress: Progress, loose: bool) -> Counted:
     """The counts file of running text, found in the cache by content and settings, or made."""
     files = data_files(source)
     shards = plan_shards(files, source.limit)
@@ -54,13 +55,13 @@ def count_source(source: Source, resources: Resources, progress: Progress) -> Co
                 return count_on_cluster(shards, folder, resources, advance)
             return _count_here(shards, folder, resources, advance)
 
-    path, cached = cached_sum(
-        [identity, source.column, source.skip_damaged], fill, resources, progress
+    parts, cached = cached_sum(
+        [identity, source.column, source.skip_damaged], fill, resources, progress, loose
     )
-    skipped = read_metadata(path)["skipped"]
+    skipped = sum(read_metadata(part)["skipped"] for part in parts)
     warnings = [f"{source.label}: {skipped:,} damaged places were skipped."] * bool(skipped)
     named = {source.label: hashes[files[0].path]} if source.texts else hashes
-    return Counted(path, Notes(named, warnings), cached)
+    return Counted(parts, Notes(named, warnings), cached)
 
 
 def cached_sum(
@@ -68,28 +69,35 @@ def cached_sum(
     fill: Callable[[Path], Sequence[Path]],
     resources: Resources,
     progress: Progress,
-) -> tuple[Path, bool]:
-    """The sum of the parts that `fill` makes, and whether the cache already held it."""
+    loose: bool = False,
+) -> tuple[Sequence[Path], bool]:
+    """The sum of the parts that `fill` makes, and whether the cache already held it.
+
+    Sorting a sum takes as long as counting, so with `loose` a few small parts come as they are.
+    """
     key = hashlib.sha256(json.dumps([COUNTS_VERSION, identity]).encode()).hexdigest()[:32]
     result = resources.cache / "counts" / f"{key}.parquet"
     folder = result.with_suffix(".parts")
     try:
         result.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(result.with_suffix(".lock")):  # a second run waits here, then finds it done
-            with suppress(InputError):
-                read_metadata(result)
-                return result, True
+            if is_whole(result):
+                return [result], True
             folder.mkdir(exist_ok=True)
-            parts = fill(folder)
+            parts = sorted(fill(folder))
+            size = sum(part.stat().st_size for part in parts)
+            if loose and size < min(_SMALL_PARTS_BYTES, resources.memory // 32):
+                return parts, False
             with progress.stage("add up"), staged_file(result) as staged:
                 add_up(parts, staged, resources.memory, resources.threads)
-            shutil.rmtree(folder)
+            if size >= _SMALL_PARTS_BYTES:  # another run may be reading small ones
+                shutil.rmtree(folder)
     except OSError as error:
         raise InputError(
             f"The cache {resources.cache} cannot be written ({first_line(error)}). Free some "
             "space, or point TOKENGRAFT_CACHE elsewhere."
         ) from None
-    return result, False
+    return [result], False
 
 
 def _count_here(

@@ -51,19 +51,19 @@ class CorpusReader:
                 entries[word] = entries.get(word, 0.0) + count
         return entries, notes
 
-    def counts_file(self, source: Source) -> Counted:
+    def counted(self, source: Source, loose: bool = False) -> Counted:
         """The exact counts of running text or of stored counts."""
         if not source.counts:
-            return count_source(source, self.resources, self.progress)
+            return count_source(source, self.resources, self.progress, loose)
         paths, notes = self.files(source.counts)
         identity = sorted(notes.hashes.values())
-        path, cached = cached_sum(identity, lambda _: paths, self.resources, self.progress)
-        return Counted(path, notes, cached)
+        parts, cached = cached_sum(identity, lambda _: paths, self.resources, self.progress)
+        return Counted(parts, notes, cached)
 
     def mixture(self, sources: Sequence[Source]) -> Reading:
         """Sources weighted by their shares, or else by their sizes."""
         room = self.resources.memory // MEMORY_PER_CHUNK_BYTE
-        read = [self._read(source, room, every_form=False) for source in sources]
+        read = [self._read(source, room, False, loose=len(sources) == 1) for source in sources]
         sizes, counts = [each.words[0] for each in read], read[0].counts
         if len(read) > 1:
             parts = [
@@ -75,9 +75,10 @@ class CorpusReader:
 
     def in_full(self, source: Source) -> Reading:
         """Every chunk of a source, for text whose encoding must not change."""
-        return self._read(source, self.resources.memory // 8, every_form=True)
+        return self._read(source, self.resources.memory // 8, every_form=True, loose=False)
 
-    def _read(self, source: Source, room: int, every_form: bool) -> Reading:
+    def _read(self, source: Source, room: int, every_form: bool, loose: bool) -> Reading:
+        """`loose` says that the order of the chunks does not matter."""
         notes, total = Notes(), None
         if source.wordfreq:
             counts, size = wordfreq_counts(source.wordfreq, every_form, source.min_frequency)
@@ -88,15 +89,19 @@ class CorpusReader:
             counts = count_chunks([source.text.encode()])
             size = counts.total
         else:
-            counted = self.counts_file(source)
-            counts, (size, distinct) = read_head(counted.path, room), totals(counted.path)
+            counted = self.counted(source, loose)
+            heads = [read_head(part, room) for part in counted.parts]
+            counts = WordCounts.added(heads) if len(heads) > 1 else heads[0]
+            size, distinct = np.sum(list(map(totals, counted.parts)), axis=0).tolist()
+            if loose and (counts.total < size or len(counts.head(room)) < len(counts)):
+                return self._read(source, room, every_form, loose=False)
             notes, total = counted.notes, size
-            if len(counts) < distinct and every_form:
+            if counts.total < size and every_form:
                 raise InputError(
                     f"{source.label} has more distinct words than `memory` can guard. Raise "
                     "`memory`, or set a `limit` on it."
                 )
-            if len(counts) < distinct:
+            if counts.total < size:
                 cut = (
                     f"{source.label}: `memory` holds the {len(counts):,} most frequent of "
                     f"{distinct:,} distinct words, which are {counts.total / size:.1%} of the text."

@@ -9,11 +9,10 @@ from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
-from tokengraft.corpus.count_files import read_metadata, write_part
+from tokengraft.corpus.count_files import is_whole, write_part
 from tokengraft.corpus.lines import BLOCK_BYTES
 from tokengraft.corpus.reading import ShardText
 from tokengraft.corpus.shards import Shard
-from tokengraft.errors import InputError
 from tokengraft.files.staging import staged_file
 from tokengraft.progress import Advance, ignore_progress
 from tokengraft.words.chunking import count_chunks
@@ -30,7 +29,7 @@ def count_shard(
     done = part("all").with_suffix(".done")
     with suppress(OSError, ValueError):
         parts = [part(number) for number in range(int(done.read_text()))]
-        if all(map(_is_whole, parts)):
+        if all(map(is_whole, parts)):
             advance(shard.size)
             return parts
 
@@ -47,7 +46,7 @@ def count_shard(
     while held >= size:
         held, skipped = 0, text.damage.skipped
         parts.append(part(len(parts)))
-        if _is_whole(parts[-1]):
+        if is_whole(parts[-1]):
             deque(stretch(), maxlen=0)
         else:
             counts = count_chunks(stretch())
@@ -57,12 +56,6 @@ def count_shard(
     with staged_file(done) as staged:
         staged.write_text(str(len(parts)))
     return parts
-
-
-def _is_whole(part: Path) -> bool:
-    with suppress(InputError):
-        return part.exists() and bool(read_metadata(part))
-    return False
 
 
 def _bounded(block: bytes) -> Iterator[bytes]:

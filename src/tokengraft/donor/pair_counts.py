@@ -13,7 +13,8 @@ from tokengraft.arrays.ragged import Ragged
 
 _SYMBOL, _BEFORE, _AFTER, _PAIR, _WORD = range(5)  # columns of a cell
 _LEFT, _RIGHT, _FIRST, _END = range(4)  # columns of a pair; the last two are its `places`
-_PAIRS, _PLACES, _HEAP, _FLOOR = range(4)  # how many of each are in use, and the floor
+_AHEAD = 32
+_PAIRS, _PLACES, _HEAP, _FLOOR, _FETCHED = range(5)  # how many of each are in use, and the floor
 _NONE = -1
 
 State = tuple[np.ndarray, ...]
@@ -25,14 +26,14 @@ class PairCounts:
     def __init__(self, words: Ragged, weights: np.ndarray, symbols: int) -> None:
         """`symbols` bounds the ids, those of merged tokens included."""
         # Each merge of two cells makes at most two pairs. Pages never touched cost no memory.
-        capacity, table = 3 * len(words.values) + 1, new_table(1 << 14)
+        capacity, table = 3 * len(words.values) + 1, new_table(len(words.values) // 16 + 1)
         cells = np.empty((len(words.values), 5), dtype=np.int32)
         pairs = np.empty((capacity, 4), dtype=np.int32)
         places = np.empty(capacity, dtype=np.int32)
         counts, weights = np.empty(capacity, dtype=np.int64), weights.astype(np.int64)
         heap = np.empty((capacity, 3), dtype=np.int64)
         newest = np.full((symbols, 2), _NONE, dtype=np.int32)
-        used = np.array([0, 0, 0, np.iinfo(np.int64).max])
+        used = np.array([0, 0, 0, np.iinfo(np.int64).max, 0])
         touched = np.empty(len(cells) + 1, dtype=np.int32)
         self._state = (cells, weights, pairs, counts, places, heap, newest, used, touched)
         while not _link_cells(words.values.astype(np.int32), words.offsets, table, self._state):
@@ -154,7 +155,11 @@ def _advance(
 def _merge(state: State, merged: int, token: int) -> None:
     cells, weights, pairs, counts, places, newest, used, touched = state
     known, changed = used[_PAIRS], 0
-    for cell in places[pairs[merged, _FIRST] : pairs[merged, _END]]:
+    listed = places[pairs[merged, _FIRST] : pairs[merged, _END]]
+    for at, cell in enumerate(listed):
+        if at % _AHEAD == 0:  # loads that wait for no branch reach memory side by side
+            for soon in listed[at : at + _AHEAD]:
+                used[_FETCHED] += weights[cells[soon, _WORD]] + cells[cells[soon, _AFTER], _PAIR]
         if cells[cell, _PAIR] != merged:
             continue
         weight = weights[cells[cell, _WORD]]

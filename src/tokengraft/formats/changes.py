@@ -32,14 +32,15 @@ def list_changes(
 ) -> dict[str, Any]:
     """The content of changes.json. `engine` is the host's."""
     spellings = {index: adapted.tokens[index] or "" for index in ids.fresh}
+    pieces = engine.all_pieces(list(spellings.values()))
     return {
         "format_version": CHANGES_VERSION,
         "host_fingerprint": host.fingerprint,
         "fingerprint": adapted.fingerprint,
         "removed": [{"id": index, "token": host.tokens[index]} for index in ids.freed],
         "added": [
-            {"id": index, "token": token, "pieces": engine.pieces(token), **origins[index]}
-            for index, token in spellings.items()
+            {"id": index, "token": token, "pieces": its, **origins[index]}
+            for (index, token), its in zip(spellings.items(), pieces, strict=True)
         ],
     }
 

@@ -1,14 +1,15 @@
 """tokenizer.json to and from a `Vocabulary`, noting whatever is broken in it."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, repeat
-from operator import add
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from tokengraft.arrays.ragged import Ragged, spans
+from tokengraft.arrays.tally import Tally
 from tokengraft.errors import InputError, first_line
 from tokengraft.files.small import dump_json
 from tokengraft.unicode.display import visible
@@ -118,39 +119,53 @@ def _tokens_by_id(ids: Mapping[str, int], name: str, faults: list[Fault]) -> lis
     return tokens
 
 
-def _sides(merges: Sequence[Any]) -> tuple[list[str], list[str]]:
+def _sides(merges: Sequence[Any]) -> Ragged:
+    """The left and the right part of each merge in turn, as rows of bytes."""
     if merges and isinstance(merges[0], str):
-        sizes, parts = {line.count(" ") + 1 for line in merges}, " ".join(merges).split(" ")
-    else:
-        sizes, parts = set(map(len, merges)), list(chain.from_iterable(merges))
-    if sizes - {2}:
-        raise ValueError("a merge does not have two parts")
-    return parts[::2], parts[1::2]
+        lines = Ragged.of_texts(merges)
+        spaces = np.flatnonzero(lines.values == ord(" "))
+        if np.array_equal(np.searchsorted(spaces, lines.offsets), np.arange(len(merges) + 1)):
+            rank = np.arange(len(merges))
+            offsets = np.insert(lines.offsets, rank + 1, spaces)
+            return Ragged(np.delete(lines.values, spaces), offsets - np.arange(len(offsets)) // 2)
+    elif set(map(len, merges)) <= {2}:
+        return Ragged.of_texts(list(chain.from_iterable(merges)))
+    raise ValueError("a merge does not have two parts")
 
 
 def _merge_ids(
     merges: Sequence[Any], ids: Mapping[str, int], model: Mapping[str, Any], faults: list[Fault]
 ) -> np.ndarray:
     """The usable merges. Of duplicates the last stays, as in `tokenizers`."""
-    skip = len(model.get("continuing_subword_prefix") or "")
+    skip = len((model.get("continuing_subword_prefix") or "").encode())
     if merges and isinstance(merges[0], str):
         merges = [line for line in merges if not line.startswith("#version")]
+    sides = _sides(merges)
+    results = Ragged(sides.values, sides.offsets[::2])
+    if skip:
+        marks = spans(sides.offsets[1::2], np.minimum(sides.lengths[1::2], skip))
+        results = results.where(np.bincount(marks, minlength=len(sides.values)) == 0)
+    tally = Tally()  # it numbers the tokens first, and any other text after them
+    tally.add(Ragged.of_texts(ids))
+    numbers = np.column_stack([tally.add(sides).reshape(-1, 2), tally.add(results)])
+    rows = np.array([*ids.values(), -1], dtype=np.int32)[np.minimum(numbers, len(ids))]
 
-    lefts, rights = _sides(merges)
-    results = map(add, lefts, (right[skip:] for right in rights) if skip else rights)
-    columns = (map(ids.get, side, repeat(-1)) for side in (lefts, rights, results))
-    rows = np.stack([np.fromiter(column, np.int32, len(merges)) for column in columns], axis=1)
-    usable: np.ndarray = rows.min(axis=1) >= 0
+    def named(rank: int) -> list[str]:
+        parts = [
+            *sides.part(2 * rank, 2 * rank + 2).byte_rows(),
+            *results.part(rank, rank + 1).byte_rows(),
+        ]
+        return [_quoted(part.decode(errors="replace")) for part in parts]
+
+    usable: np.ndarray = rows.min(axis=1, initial=0) >= 0
     for rank in np.flatnonzero(~usable).tolist():
-        left, right = lefts[rank], rights[rank]
-        absent = next(token for token in (left, right, left + right[skip:]) if token not in ids)
-        message = f"merge {_quoted(left)} + {_quoted(right)} needs {_quoted(absent)}, not a token"
+        names = named(rank)
+        message = f"merge {names[0]} + {names[1]} needs {names[rows[rank].argmin()]}, not a token"
         faults.append(Fault("missing-token", message, True))
     ranks = np.flatnonzero(usable)[::-1]
     _, last = np.unique(rows[ranks, 0].astype(np.int64) << 32 | rows[ranks, 1], return_index=True)
     for rank in np.sort(np.delete(ranks, last)).tolist():
-        left, right = lefts[rank], rights[rank]
-        message = f"merge {_quoted(left)} + {_quoted(right)} is listed again; runtimes disagree"
+        message = f"merge {' + '.join(named(rank)[:2])} is listed again; runtimes disagree"
         faults.append(Fault("duplicate-merge", message + " on which one counts"))
         usable[rank] = False
     kept: np.ndarray = rows[usable]
@@ -184,10 +199,9 @@ def _check_added(
             faults.append(Fault("stale-id", message, True))
 
 
-def merge_names(vocabulary: Vocabulary) -> list[tuple[str, str]]:
+def merge_names(vocabulary: Vocabulary) -> Iterator[tuple[str, str]]:
     tokens = np.array(vocabulary.tokens, dtype=object)
-    left, right = (tokens[vocabulary.merges[:, side]].tolist() for side in (0, 1))
-    return list(zip(left, right, strict=True))
+    return zip(*(tokens[vocabulary.merges[:, side]].tolist() for side in (0, 1)), strict=True)
 
 
 def merge_lines(vocabulary: Vocabulary) -> list[str] | None:
@@ -201,5 +215,5 @@ def write_tokenizer(vocabulary: Vocabulary) -> bytes:
     model = {**vocabulary.pipeline.options, "vocab": vocabulary.listing()}
     if isinstance(vocabulary, Bpe):
         lines = merge_lines(vocabulary) if model.get("merges") is str else None
-        model["merges"] = lines or merge_names(vocabulary)
+        model["merges"] = lines or list(merge_names(vocabulary))
     return dump_json({**vocabulary.pipeline.settings, "model": model})

@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
-from tokengraft.arrays.ragged import Ragged
+from tokengraft.arrays.ragged import Ragged, Weighted
 from tokengraft.donor import LearnedDonor, ReadyMadeDonor
 from tokengraft.donor.learner import distinct_batches
 from tokengraft.donor.phrases import LineSample
@@ -25,7 +26,16 @@ from tokengraft.words.counts import WordCounts
 @dataclass(frozen=True, eq=False)
 class Corpus:
     counts: WordCounts
+    pre_tokens: Sequence[Weighted]  # the same, as the host's pipeline cuts them
     samples: Sequence[LineSample] = ()  # running text, for phrases
+
+    @classmethod
+    def cut(
+        cls, counts: WordCounts, pipeline: Pipeline, samples: Sequence[LineSample] = ()
+    ) -> Self:
+        return cls(
+            counts, distinct_batches(PreTokenizer(pipeline).split(counts.batches())), samples
+        )
 
 
 # What was read for `corpus`, `tokenizer` or `words`.
@@ -39,8 +49,7 @@ def make_giver(
     """The donor's tokens as this host can take them, and warnings."""
     rule = TokenRule(donor.scripts, [token["content"] for token in host.added_tokens])
     if isinstance(supply, Corpus):
-        with progress.stage("pre-tokenize", len(supply.counts)):
-            return _learned(key, donor, supply, rule, host.pipeline)
+        return _learned(key, donor, supply, rule, host.pipeline)
     with progress.stage("read donor"):
         if isinstance(supply, Vocabulary):
             ready = ReadyMadeDonor.of_tokenizer(supply, host, rule)
@@ -57,9 +66,14 @@ def make_giver(
 def _learned(
     key: str, donor: Donor, corpus: Corpus, rule: TokenRule, pipeline: Pipeline
 ) -> tuple[LearnedDonor, list[str]]:
-    pre_tokens = distinct_batches(PreTokenizer(pipeline).split(corpus.counts.batches()))
     learned = LearnedDonor(
-        rule, pipeline, corpus.counts, pre_tokens, donor.method, donor.phrases, corpus.samples
+        rule,
+        pipeline,
+        corpus.counts,
+        corpus.pre_tokens,
+        donor.method,
+        donor.phrases,
+        corpus.samples,
     )
     letters: Counter[str] = Counter()
     for character, weight in learned.characters.items():

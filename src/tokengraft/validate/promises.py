@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from operator import eq
+from operator import call, eq
 from typing import TypeVar
 
 import numpy as np
 
-from tokengraft.unicode.display import visible
-from tokengraft.unicode.scripts import scripts_in, token_scripts
+from tokengraft.arrays.threads import in_parallel
+from tokengraft.unicode.display import readable, visible
+from tokengraft.unicode.scripts import scripts_in, scripts_of_tokens
 from tokengraft.validate.liveness import Status, judge_tokens
 from tokengraft.vocab.engine import Engine
 from tokengraft.vocab.id_plan import IdPlan
@@ -78,9 +79,9 @@ class Proof:
         self._fail("stable ids", "special or byte ids changed", sorted(host.reserved & {*changed}))
         self._fail("stable ids", "parts of the pipeline changed", list(self._changed_stages()))
         if not self.failures:
-            self._check_merge_order()
-            self._check_survivors()
-            self._check_newcomers()
+            # The engine needs no GIL, so the checks overlap. But look-up is off during the first.
+            checks = [self._check_survivors, self._check_merge_order, self._check_newcomers]
+            in_parallel(call, checks, 1 if adapted.looks_up_words else len(checks))
 
     def _changed_stages(self) -> Iterator[str]:
         tokenizers = (self.before.tokenizer, self.after.tokenizer)
@@ -98,18 +99,18 @@ class Proof:
         surgery, adapted = self.surgery, self.surgery.adapted
         host_merges = surgery.host.merges
         kept = adapted.merges[: len(adapted.merges) - surgery.appended_merges]
-        is_kept = np.isin(_pair_keys(host_merges), _pair_keys(kept))
+        is_kept = _is_among(_pair_keys(host_merges), _pair_keys(kept))
         ranks = np.delete(surgery.host.graph.ranks, list(surgery.ids.pruned))
         if not np.array_equal(host_merges[is_kept], kept) or not is_kept[ranks[ranks >= 0]].all():
             self.failures.append("no drift: the surviving merges are not the host's, in its order")
         if not np.diff(np.sort(_pair_keys(adapted.merges))).all():
             self.failures.append("no drift: a merge is listed twice")
         made = {*surgery.ids.grafted, *adapted.merges[len(kept) :, 2].tolist()}
-        texts = {token: adapted.texts[token] or b"" for token in made}
+        texts = [adapted.texts[token] or b"" for token in made]
         foreign = [
-            adapted.display(token)
-            for token, text in texts.items()
-            if not token_scripts(text) & surgery.scripts and text not in surgery.shared_leads
+            readable(text)
+            for text, scripts in zip(texts, scripts_of_tokens(texts), strict=True)
+            if not scripts & surgery.scripts and text not in surgery.shared_leads
         ]
         self._fail("no drift", "new tokens hold no character of a donor's scripts", foreign)
 
@@ -195,6 +196,13 @@ class Proof:
 def _is_subsequence(short: str, long: str) -> bool:
     characters = iter(long)
     return all(character in characters for character in short)
+
+
+def _is_among(keys: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Like `np.isin`, which is several times slower."""
+    ordered = np.append(np.sort(others), -1)
+    found: np.ndarray = ordered[np.searchsorted(ordered[:-1], keys)] == keys
+    return found
 
 
 def _pair_keys(merges: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Byte-pair encoding of many texts at once, exactly as `tokenizers` runs the merges."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -10,7 +11,8 @@ from tokengraft.arrays.threads import in_parallel
 from tokengraft.unicode.alphabet import BYTE_CHARACTERS, Alphabet
 from tokengraft.unicode.scripts import CODE_POINTS
 
-NO_RANK = np.iinfo(np.int32).max
+_LOW = 0xFFFFFFFF
+_NO_MERGE = 0x7FFFFFFF << 32
 _BATCH_ROWS = 50_000
 
 
@@ -23,14 +25,14 @@ class BpeEncoder:
     """Runs a vocabulary's merges, without whole-word look-up, byte fallback or unknowns."""
 
     def __init__(self, alphabet: Alphabet, ids: Mapping[str, int], merges: np.ndarray) -> None:
-        self._alphabet, self._ids, self._merges = alphabet, ids, merges
+        self._alphabet, self._ids = alphabet, ids
         self._ranks = new_table(len(merges))
         _index_merges(self._ranks, merges)
         self._unit_ids = -1 - np.arange(256 if alphabet.byte_level else CODE_POINTS, dtype=np.int32)
         if alphabet.byte_level:
             units = {byte: ids[c] for byte, c in enumerate(BYTE_CHARACTERS) if c in ids}
         else:
-            units = {ord(token): index for token, index in ids.items() if len(token) == 1}
+            units = {ord(token): ids[token] for token in ids if len(token) == 1}
             units[ord(" ")] = ids.get(alphabet.space, -1 - ord(" "))
         self._unit_ids[list(units)] = list(units.values())
 
@@ -65,8 +67,8 @@ class BpeEncoder:
         symbols = self.symbols(texts)
         values, offsets = symbols.values, symbols.offsets.copy()
         last_ranks = np.full(len(symbols), -1, dtype=np.int32)
-        scratch = np.empty(int(symbols.lengths.max(initial=0)) + 1, dtype=np.int32)
-        _merge_rows(values, offsets, self._ranks, self._merges, last_ranks, scratch)
+        scratch = np.empty((4, int(symbols.lengths.max(initial=0)) + 1), dtype=np.int64)
+        _merge_rows(values, offsets, self._ranks, last_ranks, scratch)
         return Ragged(values[: offsets[-1]].copy(), offsets), last_ranks
 
     def trace(self, text: bytes) -> Iterator[tuple[int | None, Sequence[int]]]:
@@ -74,13 +76,11 @@ class BpeEncoder:
         pieces = self.symbols(Ragged.of_bytes([text])).values.tolist()
         yield None, tuple(pieces)
         while len(pieces) > 1:
-            rank, at = min(
-                (_rank(self._ranks, pieces[i], pieces[i + 1]), i) for i in range(len(pieces) - 1)
-            )
-            if rank == NO_RANK:
+            best, at = min((_merge_of(self._ranks, *p), i) for i, p in enumerate(pairwise(pieces)))
+            if best == _NO_MERGE:
                 return
-            pieces[at : at + 2] = [int(self._merges[rank, 2])]
-            yield rank, tuple(pieces)
+            pieces[at : at + 2] = [best & _LOW]
+            yield best >> 32, tuple(pieces)
 
 
 @compiled
@@ -88,16 +88,16 @@ def _index_merges(table: np.ndarray, merges: np.ndarray) -> None:
     for rank in range(len(merges)):
         key = np.int64(merges[rank, 0]) << 32 | merges[rank, 1]
         slot = slot_of(table, key)
-        table[slot, 0] = key
-        table[slot, 1] = rank
+        table[slot, 0], table[slot, 1] = key, rank << 32 | merges[rank, 2]
 
 
 @compiled
-def _rank(table: np.ndarray, left: int, right: int) -> int:
+def _merge_of(table: np.ndarray, left: int, right: int) -> int:
+    """A pair's rank and result, as the two halves of one number."""
     if left < 0 or right < 0:
-        return NO_RANK
-    rank: int = table[slot_of(table, int(np.int64(left) << 32 | right)), 1]
-    return NO_RANK if rank == EMPTY else rank
+        return _NO_MERGE
+    found: int = table[slot_of(table, int(np.int64(left) << 32 | right)), 1]
+    return _NO_MERGE if found == EMPTY else found
 
 
 @compiled
@@ -105,33 +105,33 @@ def _merge_rows(
     values: np.ndarray,
     offsets: np.ndarray,
     table: np.ndarray,
-    merges: np.ndarray,
     last_ranks: np.ndarray,
-    ranks: np.ndarray,
+    scratch: np.ndarray,
 ) -> None:
     """Merge each row in place, lowest rank and leftmost first, and close the gaps."""
+    order, result, before, after = scratch[0], scratch[1], scratch[2], scratch[3]
     start = out = 0
     for row in range(len(offsets) - 1):
         size = offsets[row + 1] - start
-        for i in range(size):
-            values[out + i] = values[start + i]
-        start += size
-        for i in range(size - 1):
-            ranks[i] = _rank(table, values[out + i], values[out + i + 1])
-        while size > 1:
-            at = 0
-            for i in range(1, size - 1):
-                if ranks[i] < ranks[at]:
-                    at = i
-            if ranks[at] == NO_RANK:
+        for at in range(size):
+            right = values[start + at + 1] if at + 1 < size else -1
+            result[at] = _merge_of(table, values[start + at], right)
+            order[at], before[at], after[at] = result[at] & ~_LOW | at, at - 1, at + 1
+        while True:
+            best = _NO_MERGE
+            for at in range(size - 1):
+                best = min(best, order[at])
+            if best == _NO_MERGE:
                 break
-            last_ranks[row] = ranks[at]
-            values[out + at] = merges[ranks[at], 2]
-            size -= 1
-            for i in range(at + 1, size):
-                values[out + i] = values[out + i + 1]
-                ranks[i] = ranks[i + 1]
-            for i in range(max(at - 1, 0), min(at + 1, size - 1)):
-                ranks[i] = _rank(table, values[out + i], values[out + i + 1])
-        out += size
-        offsets[row + 1] = out
+            at, last_ranks[row] = best & _LOW, best >> 32
+            values[start + at], order[after[at]] = result[at] & _LOW, _NO_MERGE
+            after[at] = after[after[at]]
+            before[after[at]] = at
+            for left in (max(before[at], 0), at):
+                right = values[start + after[left]] if after[left] < size else -1
+                result[left] = _merge_of(table, values[start + left], right)
+                order[left] = result[left] & ~_LOW | left
+        at = 0
+        while at < size:
+            values[out], out, at = values[start + at], out + 1, after[at]
+        start, offsets[row + 1] = start + size, out

@@ -80,6 +80,13 @@ class Engine:
         except Exception:
             return []
 
+    def all_pieces(self, spellings: list[str]) -> list[list[int]]:
+        """`pieces` of each, on every core."""
+        try:
+            return [e.ids for e in Tokenizer(self.tokenizer.model).encode_batch_fast(spellings)]
+        except Exception:
+            return list(map(self.pieces, spellings))
+
     def not_built(self, tokens: Mapping[str, int]) -> list[str]:
         """The tokens that the model does not make of their own spelling, look-up aside."""
         model = self.tokenizer.model

@@ -110,8 +110,11 @@ class Pipeline:
     def pre_tokens(self, text: str) -> list[bytes]:
         """The pre-tokens of a text, as text. Marked alphabets show where words start and end."""
         alphabet = self.alphabet
+        texts = [alphabet.plain_text(piece) or b"" for piece in self.spellings(text)]
+        if not alphabet.marks_words:
+            return texts
         before, after = b" " * bool(alphabet.continuation), b" " * bool(alphabet.word_end)
-        return [before + (alphabet.plain_text(p) or b"") + after for p in self.spellings(text)]
+        return [before + piece + after for piece in texts]
 
     def pre_token_rows(self, texts: Iterable[str]) -> Ragged:
         return Ragged.of_bytes([piece for text in texts for piece in self.pre_tokens(text)])

@@ -7,21 +7,23 @@ asked once per shape. Chunks that it might rewrite are put to it one by one.
 
 import threading
 from collections.abc import Iterable
+from itertools import chain
 
 import numpy as np
 import unicodedataplus as ucd
 
+from tokengraft.arrays.compiled import compiled
 from tokengraft.arrays.ragged import Ragged, Weighted, offsets_of, spans
 from tokengraft.arrays.tally import Tally
 from tokengraft.arrays.threads import in_parallel
-from tokengraft.unicode.scripts import CODE_POINTS
+from tokengraft.unicode.scripts import CODE_POINTS, code_points
 from tokengraft.vocab.pipeline import Pipeline
 
 _UNSEEN, _REWRITTEN = 0, 1
 _THREADS = 2  # about half of the work holds the GIL
 _SHAPES_REMEMBERED = 200_000
 _SPACE, _APOSTROPHE = ord(" "), ord("'")
-Cut = tuple[int, int, int]  # whether a space leads, and the span of the chunk's characters
+Cuts = list[int]  # in threes: whether a space leads, and the span of the chunk's characters
 
 
 class PreTokenizer:
@@ -33,7 +35,7 @@ class PreTokenizer:
         self._runs_whole = np.zeros(1 << 16, dtype=bool)
         self._classes: dict[object, int] = {}
         self._asking = threading.Lock()
-        self._cuts: dict[bytes, list[Cut] | None] = {}
+        self._cuts: dict[bytes, Cuts | None] = {}
 
     def split(self, batches: Iterable[Weighted]) -> list[Weighted]:
         """Batches of pre-tokens as text, each with the weight of the chunk it came from."""
@@ -46,36 +48,25 @@ class PreTokenizer:
 
     def split_chunks(self, chunks: Ragged) -> tuple[Ragged, np.ndarray]:
         """The pre-tokens of some chunks, and the row of the chunk that each came from."""
-        points = chunks.decoded()
+        points = code_points(chunks.values.tobytes().decode())
         with self._asking:
-            classes = self._classify(points.values)
-        # English contractions are the one place where split patterns name single letters.
-        special = classes == _REWRITTEN
-        special[:-1] |= (points.values[:-1] == _APOSTROPHE) & (points.values[1:] < 0x80)
-        one_by_one = points.any(special)
-
-        shown = np.ones(len(classes), dtype=bool)  # a long run of letters shows its first three
-        same = classes[1:] == classes[:-1]
-        shown[3:] = ~(same[2:] & same[1:-1] & same[:-2] & self._runs_whole[classes[3:]])
-        for step in range(3):
-            shown[np.minimum(points.offsets[:-1] + step, len(shown) - 1)] = True
-        short = points.where(shown)
-        shapes = Ragged(classes[shown].view(np.uint8), short.offsets * 2)
-        rows = np.flatnonzero(~one_by_one)
-        shape_of, cuts, unaligned = self._cuts_by_shape(shapes, short, rows)
-        one_by_one[rows[unaligned[shape_of]]] = True
+            seen = np.flatnonzero(np.bincount(points))
+            for point in seen[self._class_of[seen] == _UNSEEN].tolist():
+                self._class_of[point] = self._class_for(chr(point))
+        classes, shown, byte_at, offsets = _shapes(
+            points, chunks.offsets.copy(), self._class_of, self._runs_whole
+        )
+        shape_of, cuts, unaligned = self._cuts_by_shape(Ragged(classes, offsets), shown)
 
         per_row = cuts.take(shape_of)
-        origins = np.repeat(rows, per_row.lengths)
-        character_starts = np.flatnonzero(chunks.values & 0xC0 != 0x80)
-        byte_at = np.append(character_starts[shown], len(chunks.values))
+        origins = np.repeat(np.arange(len(chunks)), per_row.lengths)
         leads, starts, ends = per_row.values.T
-        starts, ends = (byte_at[short.offsets[origins] + edge] for edge in (starts, ends))
+        starts, ends = (byte_at[offsets[origins] + edge] for edge in (starts, ends))
         lengths = ends - starts + leads
         quick = Ragged(chunks.values[spans(starts - leads, lengths)], offsets_of(lengths))
         quick.values[quick.offsets[:-1][leads > 0]] = _SPACE
 
-        rows = np.flatnonzero(one_by_one)
+        rows = np.flatnonzero(unaligned[shape_of])
         asked = [
             self._pipeline.pre_tokens_in_line(chunk.decode())
             for chunk in chunks.take(rows).byte_rows()
@@ -83,12 +74,6 @@ class PreTokenizer:
         slow = Ragged.of_bytes([piece for pieces in asked for piece in pieces])
         slow_origins = np.repeat(rows, np.array([len(pieces) for pieces in asked], dtype=int))
         return Ragged.concatenate([quick, slow]), np.concatenate([origins, slow_origins])
-
-    def _classify(self, points: np.ndarray) -> np.ndarray:
-        for point in np.unique(points[self._class_of[points] == _UNSEEN]).tolist():
-            self._class_of[point] = self._class_for(chr(point))
-        classes: np.ndarray = self._class_of[points]
-        return classes
 
     def _class_for(self, character: str) -> int:
         """Characters share a class when Unicode and the engine see no difference in them."""
@@ -111,38 +96,65 @@ class PreTokenizer:
         return self._classes[key]
 
     def _cuts_by_shape(
-        self, shapes: Ragged, short: Ragged, rows: np.ndarray
+        self, shapes: Ragged, points: np.ndarray
     ) -> tuple[np.ndarray, Ragged, np.ndarray]:
         """Each row's shape, each shape's cuts, and the shapes whose cuts could not be told."""
-        tally = Tally()
-        shape_of = tally.add(shapes.take(rows))
-        distinct = tally.result()[0].byte_rows()
+        tally, known = Tally(np.uint16), self._cuts
+        shape_of, distinct = tally.add(shapes), tally.result()[0]
         examples = np.empty(len(distinct), dtype=np.int64)
-        examples[shape_of] = rows
-        found, known = [], self._cuts
-        for shape, row in zip(distinct, examples.tolist(), strict=True):
+        examples[shape_of] = shapes.offsets[:-1]
+        keys = Ragged(distinct.values.view(np.uint8), 2 * distinct.offsets).byte_rows()
+        rewritten = distinct.any(distinct.values == _REWRITTEN).tolist()
+        for shape, start, unsure in zip(keys, examples.tolist(), rewritten, strict=True):
             if shape not in known:
-                example = short.values[short.offsets[row] : short.offsets[row + 1]]
-                known[shape] = self._ask(example.tobytes().decode("utf-32-le"))
-            found.append(known[shape])
+                example = points[start : start + len(shape) // 2].tobytes().decode("utf-32-le")
+                known[shape] = None if unsure else self._ask(example)
+        found = list(map(known.__getitem__, keys))
         if len(known) > _SHAPES_REMEMBERED:
             self._cuts = {}
-        flat = np.array([cut for cuts in found for cut in cuts or ()], dtype=np.int64)
-        lengths = np.array([len(cuts or ()) for cuts in found], dtype=np.int64)
+        flat = np.fromiter(chain.from_iterable(filter(None, found)), dtype=np.int64)
+        lengths = np.array([len(cuts or ()) // 3 for cuts in found], dtype=np.int64)
         unaligned = np.array([cuts is None for cuts in found], dtype=bool)
         return shape_of, Ragged(flat.reshape(-1, 3), offsets_of(lengths)), unaligned
 
-    def _ask(self, chunk: str) -> list[Cut] | None:
-        cuts, position = [], int(chunk.startswith(" "))
+    def _ask(self, chunk: str) -> Cuts | None:
+        cuts, position = Cuts(), int(chunk.startswith(" "))
         for piece in self._pipeline.pre_tokens_in_line(chunk):
             text = piece.decode(errors="replace")
             body = text.removeprefix(" ")
             if not chunk.startswith(body, position):
                 return None
-            cuts.append((len(text) - len(body), position, position + len(body)))
+            cuts += (len(text) - len(body), position, position + len(body))
             position += len(body)
         return cuts if position == len(chunk) else None
 
 
 def _is_jamo(character: str) -> bool:
     return "\u1100" <= character <= "\u11ff"
+
+
+@compiled
+def _shapes(
+    points: np.ndarray, ends: np.ndarray, class_of: np.ndarray, runs_whole: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The characters that show in shapes: their classes, code points and first bytes, by row.
+
+    Of a long run of letters, the first three show.
+    """
+    classes, shown = np.empty(len(points), np.uint16), np.empty_like(points)
+    byte_at, offsets = np.empty(len(points) + 1, np.int64), np.zeros_like(ends)
+    at = byte = size = 0
+    for row in range(1, len(ends)):
+        last = run = previous = 0
+        while byte < ends[row]:
+            point = points[at]
+            # English contractions are the one place where split patterns name single letters.
+            kind = _REWRITTEN if previous == _APOSTROPHE and point < 0x80 else class_of[point]
+            run = run + 1 if kind == last else 0
+            classes[size], shown[size], byte_at[size] = kind, point, byte
+            size += run < 3 or not runs_whole[kind]
+            byte += 1 + (point >= 0x80) + (point >= 0x800) + (point >= 0x10000)
+            at, last, previous = at + 1, kind, point
+        offsets[row] = size
+    byte_at[size] = byte
+    return classes[:size], shown[:size], byte_at, offsets

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import count
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
@@ -175,9 +176,8 @@ class Vocabulary(ABC):
     @cached_property
     def all_ids(self) -> dict[str, int]:
         """Every spelling with its id, added tokens included."""
-        return self.ids | {
-            a["content"]: a["id"] for a in self.added_tokens if a["content"] not in self.ids
-        }
+        outside = {a["content"]: a["id"] for a in self.added_tokens if a["content"] not in self.ids}
+        return self.ids | outside if outside else self.ids
 
     @cached_property
     def spellings(self) -> list[str | None]:
@@ -228,19 +228,28 @@ class Vocabulary(ABC):
         gone = np.zeros(len(self), dtype=bool)
         gone[list(victims)] = True
         merges = self.merges[~gone[self.merges].any(axis=1)]
-        return replace(self, tokens=tokens, texts=texts, merges=merges)
+        smaller, ids = replace(self, tokens=tokens, texts=texts, merges=merges), self.ids.copy()
+        for victim in victims:
+            ids.pop(self.tokens[victim] or "", None)
+        vars(smaller)["ids"] = ids  # far quicker than making them anew
+        return smaller
 
     def extended(
-        self, texts: Sequence[bytes], merges: Iterable[Merge] = (), scores: Sequence[float] = ()
+        self, texts: Sequence[bytes], merges: Sequence[Merge] = (), scores: Sequence[float] = ()
     ) -> Self:
         """The vocabulary with more tokens at the next ids, and more merges at the last ranks."""
-        return replace(
+        if not (texts or merges):
+            return self
+        spellings = list(map(self.alphabet.spelling, texts))
+        larger = replace(
             self,
-            tokens=[*self.tokens, *map(self.alphabet.spelling, texts)],
+            tokens=[*self.tokens, *spellings],
             texts=[*self.texts, *texts],
             merges=np.concatenate([self.merges, merge_array(merges)]),
             scores=np.concatenate([self.scores, scores if len(scores) else np.zeros(len(texts))]),
         )
+        vars(larger)["ids"] = self.ids | dict(zip(spellings, count(len(self))))
+        return larger
 
     def renumbered(self, new_ids: np.ndarray, size: int) -> Self:
         """Each token at its new id. One that is gone has -1, and must be a part of no merge."""

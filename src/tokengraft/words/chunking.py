@@ -1,6 +1,7 @@
 """Cutting text into chunks and counting them."""
 
 from collections.abc import Iterable
+from itertools import chain
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from tokengraft.unicode.scripts import code_points
 from tokengraft.words.counts import WordCounts
 
 MAX_CHUNK_BYTES = 256
+_STEP_BYTES = 8 << 20
 # Scripts without spaces would make every sentence a chunk, so these marks start a new one.
 _IS_SENTENCE_MARK = np.zeros(1 << 16, dtype=bool)
 _IS_SENTENCE_MARK[code_points("、。「」『』《》，！？：；（）།។៕၊။፡።")] = True
@@ -46,10 +48,13 @@ def _find_starts(data: np.ndarray, is_mark: np.ndarray, starts: np.ndarray) -> i
 
 
 def count_chunks(blocks: Iterable[bytes]) -> WordCounts:
-    """Count blocks of text in memory, on one core, while other threads run."""
-    tally = Tally()
-    for block in blocks:
-        tally.add(cut_chunks(block))
+    """Count blocks of text in memory, in steps so long that other threads seldom hold it up."""
+    tally, waiting = Tally(), list[bytes]()
+    for block in chain(blocks, [None]):
+        waiting.append(block or b"")
+        if block is None or sum(map(len, waiting)) > _STEP_BYTES or block[-1:] not in b"\n":
+            tally.add(cut_chunks(b"".join(waiting)))
+            waiting.clear()
     rows, weights = tally.result()
     is_blank = (rows.lengths == 1) & (rows.values[rows.offsets[:-1]] <= 0x20)
     return WordCounts.of_rows(rows, weights).where(~is_blank)

@@ -1,7 +1,7 @@
 """Reading what a recipe names, as the values that surgery takes."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
@@ -21,6 +21,7 @@ from tokengraft.recipe.objects import given
 from tokengraft.surgery.donors import Corpus, Supply
 from tokengraft.surgery.host import Host, check_host
 from tokengraft.surgery.survey import Hints, Survey, survey
+from tokengraft.vocab.pipeline import Pipeline
 from tokengraft.words.chunking import count_chunks
 from tokengraft.words.hygiene import spelling_warnings
 
@@ -52,7 +53,7 @@ def read_survey(
 
 @contextmanager
 def reading_ahead(
-    donors: Sequence[Donor], reader: CorpusReader
+    donors: Sequence[Donor], reader: CorpusReader, pipeline: Future[Pipeline]
 ) -> Iterator[list[Callable[[], tuple[Supply, Notes]]]]:
     """A function for each donor's supply. Small corpora are read on another core meanwhile.
 
@@ -66,16 +67,19 @@ def reading_ahead(
 
     pool = ThreadPoolExecutor(1)
     try:
-        reads = [partial(_read_supply, donor, reader) for donor in donors]
+        reads = [partial(_read_supply, donor, reader, pipeline) for donor in donors]
         yield [
             pool.submit(read).result if is_small(donor) else read
             for donor, read in zip(donors, reads, strict=True)
         ]
     finally:
+        pipeline.cancel()
         pool.shutdown(cancel_futures=True)
 
 
-def _read_supply(donor: Donor, reader: CorpusReader) -> tuple[Supply, Notes]:
+def _read_supply(
+    donor: Donor, reader: CorpusReader, pipeline: Future[Pipeline]
+) -> tuple[Supply, Notes]:
     if donor.words:
         return reader.word_list(donor.words, donor.encoding)
     if donor.tokenizer:
@@ -86,7 +90,9 @@ def _read_supply(donor: Donor, reader: CorpusReader) -> tuple[Supply, Notes]:
     written = any(not source.wordfreq for source in donor.corpus)
     warnings = [f"{donor.label}: {w}" for w in spelling_warnings(read.counts)] if written else []
     samples = _samples(donor, read.words, reader) if donor.phrases else []
-    return Corpus(read.counts, samples), read.notes + Notes(warnings=warnings)
+    with reader.progress.stage("pre-tokenize"):
+        corpus = Corpus.cut(read.counts, pipeline.result(), samples)
+    return corpus, read.notes + Notes(warnings=warnings)
 
 
 def _samples(donor: Donor, sizes: Sequence[int], reader: CorpusReader) -> list[LineSample]:
