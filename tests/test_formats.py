@@ -130,9 +130,10 @@ def test_the_runtime_catches_ranks_in_the_wrong_order(recipe, tmp_path, monkeypa
     adapted = tokengraft.adapt(recipe(prune={"keep": {"Cyrillic": 0, "Han": 0.1}})).output
     write = exporting.write_rank_file
 
-    def reversed_ranks(graph):
+    def reversed_ranks(vocabulary):
+        graph = vocabulary.graph
         graph.ranks[graph.ranks >= 0] = 9999 - graph.ranks[graph.ranks >= 0]
-        return write(graph)
+        return write(vocabulary)
 
     monkeypatch.setattr(exporting, "write_rank_file", reversed_ranks)
     with pytest.raises(CheckError, match="not exact"):

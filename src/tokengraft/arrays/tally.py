@@ -29,11 +29,11 @@ class Tally:
         used = self._rows[self._size, _START]
         if used + len(data) > len(self._bytes):
             self._bytes = _grown(self._bytes[:used], 2 * used + len(data))
-        given = (_eights(data), rows.offsets * self._kind.itemsize, weights)
-        numbers, done = _hashes(*given[:2]), 0
+        eights, offsets = _eights(data), rows.offsets * self._kind.itemsize
+        numbers, done = _hashes(eights, offsets), 0
         while True:
             state = (self._slots, self._rows, _eights(self._bytes), self._size)
-            done, self._size, _ = _add_rows(*given, numbers, done, *state)
+            done, self._size, _ = _add_rows(eights, offsets, weights, numbers, done, *state)
             if done == len(rows):
                 return numbers
             size = max(2 * len(self._slots), 1 << (len(rows) - done).bit_length())

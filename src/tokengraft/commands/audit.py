@@ -13,8 +13,7 @@ from tokengraft.corpus.reading import read_held_out, text_blocks
 from tokengraft.corpus.resources import Resources
 from tokengraft.corpus.word_lists import read_word_list
 from tokengraft.errors import InputError
-from tokengraft.files.paths import expand_all
-from tokengraft.files.small import parse_json, read_limited
+from tokengraft.files import expand_all, parse_json, read_limited
 from tokengraft.formats.loading import TokenizerInput
 from tokengraft.measure.probe import PROBE
 from tokengraft.model.untrained import untrained_tokens
@@ -28,8 +27,7 @@ from tokengraft.validate.defects import token_defects
 from tokengraft.validate.liveness import Status, Verdicts, judge_tokens
 from tokengraft.validate.make_up import coverage, script_shares, uncomposable
 from tokengraft.validate.usage import lossy_findings, text_fits
-from tokengraft.vocab.engine import Engine
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Engine, Vocabulary
 
 _UNDECIDED = "no text was found that produces it, and no proof that none does"
 _ROUND_TRIPS = {**PROBE, "spacing": ["  two spaces,\ta tab and a last space ", "a\n\n\nb"]}

@@ -8,11 +8,10 @@ from tokengraft.corpus.count_files import add_up, read_head, read_metadata, tota
 from tokengraft.corpus.mixture import CorpusReader
 from tokengraft.corpus.resources import Resources
 from tokengraft.errors import InputError
-from tokengraft.files.paths import expand_all
-from tokengraft.files.staging import check_apart, staged_file
+from tokengraft.files import check_apart, expand_all, staged_file
 from tokengraft.progress import Progress
 from tokengraft.recipe import SourceInput, parse_sources
-from tokengraft.recipe.schema import DEFAULT_MEMORY, parse_memory
+from tokengraft.recipe.values import DEFAULT_MEMORY, parse_memory
 from tokengraft.results import CountReport
 from tokengraft.words.chunking import count_chunks
 from tokengraft.words.hygiene import spelling_warnings

@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from tokengraft.errors import InputError
-from tokengraft.files.hub import locate
-from tokengraft.files.staging import check_folder, staged_folder
+from tokengraft.files import check_folder, locate, staged_folder
 from tokengraft.formats.changes import CHANGES
 from tokengraft.formats.checkpoint import open_checkpoint
 from tokengraft.formats.loading import TOKENIZER_PATTERNS

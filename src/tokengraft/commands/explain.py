@@ -6,7 +6,7 @@ from tokengraft.formats.loading import TokenizerInput
 from tokengraft.progress import Progress
 from tokengraft.results import Explanation
 from tokengraft.validate.explanation import explanation
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Vocabulary
 
 MAX_CHARACTERS = 1000
 

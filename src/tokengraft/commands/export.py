@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tokengraft.corpus.reading import read_held_out
 from tokengraft.errors import InputError
-from tokengraft.files.staging import check_apart, staged_file, staged_folder, write_files
+from tokengraft.files import check_apart, staged_file, staged_folder, write_files
 from tokengraft.formats.gguf_vocabulary import write_gguf, write_into_gguf
 from tokengraft.formats.loading import LoadedTokenizer, TokenizerInput, load_tokenizer
 from tokengraft.formats.pipelines import InexactError, patterns_of, unicode_form

@@ -14,7 +14,7 @@ from tokengraft.commands.shared.weights import carry_into_model, check_model
 from tokengraft.corpus.mixture import CorpusReader
 from tokengraft.corpus.reading import read_held_out
 from tokengraft.corpus.resources import Resources
-from tokengraft.files.staging import check_folder, staged_folder, write_files
+from tokengraft.files import check_folder, staged_folder, write_files
 from tokengraft.formats.changes import CHANGES, list_changes, write_changes
 from tokengraft.formats.llama_cpp import recognition_warnings
 from tokengraft.formats.loading import TOKENIZER, TokenizerInput
@@ -30,8 +30,7 @@ from tokengraft.surgery.operation import Operation, operate
 from tokengraft.surgery.proof import prove
 from tokengraft.surgery.slots import slots_wanted
 from tokengraft.validate.deaths import token_finding
-from tokengraft.vocab.engine import Engine
-from tokengraft.vocab.pipeline import Pipeline
+from tokengraft.vocab import Engine, Pipeline
 
 _TOKENS_ON_PAGE = 5000
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tokengraft.errors import InputError
-from tokengraft.files.staging import check_folder, staged_folder
+from tokengraft.files import check_folder, staged_folder
 from tokengraft.formats.changes import CHANGES
 from tokengraft.formats.checkpoint import open_checkpoint
 from tokengraft.model.embedding import (

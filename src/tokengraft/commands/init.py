@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from tokengraft.errors import InputError
-from tokengraft.files.staging import staged_file
+from tokengraft.files import staged_file
 from tokengraft.formats.loading import load_tokenizer
 from tokengraft.prune import make_offer
 from tokengraft.recipe import Prune, parse_sources

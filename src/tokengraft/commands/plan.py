@@ -13,7 +13,7 @@ from tokengraft.progress import Progress
 from tokengraft.recipe import RecipeInput, load_recipe
 from tokengraft.results import PlanReport
 from tokengraft.surgery.preview import blanked, preview, slots_asked
-from tokengraft.vocab.engine import Engine
+from tokengraft.vocab import Engine
 
 
 def plan(

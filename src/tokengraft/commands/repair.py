@@ -7,7 +7,7 @@ from pathlib import Path
 from tokengraft.commands.shared.inspection import Subject, open_subject
 from tokengraft.corpus.reading import read_held_out
 from tokengraft.errors import InputError
-from tokengraft.files.staging import check_folder, staged_folder, write_files
+from tokengraft.files import check_folder, staged_folder, write_files
 from tokengraft.formats.changes import CHANGES, list_changes, write_changes
 from tokengraft.formats.loading import TOKENIZER, TokenizerInput
 from tokengraft.formats.shipped import tokenizer_files
@@ -18,7 +18,7 @@ from tokengraft.results import RepairReport
 from tokengraft.surgery.host import Host
 from tokengraft.surgery.revival import prove_revival, revive_dead
 from tokengraft.validate.liveness import judge_tokens
-from tokengraft.vocab.engine import Engine
+from tokengraft.vocab import Engine
 
 _MENDED_BY_WRITING = ("duplicate-merge", "missing-token", "stale-side-file")
 

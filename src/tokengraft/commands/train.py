@@ -7,18 +7,16 @@ from tokengraft.corpus.mixture import CorpusReader
 from tokengraft.corpus.resources import Resources
 from tokengraft.donor.from_nothing import blank_like, grow
 from tokengraft.errors import CheckError, InputError
-from tokengraft.files.paths import expand_all
-from tokengraft.files.staging import check_folder, staged_folder, write_files
+from tokengraft.files import check_folder, expand_all, staged_folder, write_files
 from tokengraft.formats.loading import TOKENIZER, TokenizerInput, load_tokenizer
 from tokengraft.formats.pipelines import bpe, byte_level_settings, spaced_settings
 from tokengraft.formats.side_files import SideFiles
 from tokengraft.formats.tokenizer_json import write_tokenizer
 from tokengraft.progress import Progress
 from tokengraft.recipe import SourceInput, parse_sources
-from tokengraft.recipe.schema import DEFAULT_MEMORY, parse_memory
+from tokengraft.recipe.values import DEFAULT_MEMORY, parse_memory
 from tokengraft.results import TrainReport
-from tokengraft.vocab.engine import Engine
-from tokengraft.vocab.pipeline import Pipeline
+from tokengraft.vocab import Engine, Pipeline
 from tokengraft.vocab.split_patterns import O200K
 
 

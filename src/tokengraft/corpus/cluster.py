@@ -10,7 +10,7 @@ from tokengraft.corpus.parts import count_shard
 from tokengraft.corpus.resources import Resources
 from tokengraft.corpus.shards import Shard
 from tokengraft.errors import InputError, first_line, missing_extra
-from tokengraft.files.staging import staged_file
+from tokengraft.files import staged_file
 from tokengraft.progress import Advance
 
 _PATIENCE_SECONDS = 20

@@ -19,8 +19,7 @@ from tokengraft.corpus.resources import Resources
 from tokengraft.corpus.shards import Shard, plan_shards
 from tokengraft.corpus.sources import data_files
 from tokengraft.errors import InputError, first_line
-from tokengraft.files.hashes import content_hash
-from tokengraft.files.staging import staged_file
+from tokengraft.files import content_hash, staged_file
 from tokengraft.progress import Advance, Progress
 from tokengraft.recipe import Source
 

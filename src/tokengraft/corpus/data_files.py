@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 import filetype
 
 from tokengraft.errors import InputError, first_line
-from tokengraft.files.decoding import HEAD_BYTES, encoding_of
-from tokengraft.files.small import refuse_placeholder
+from tokengraft.files import HEAD_BYTES, encoding_of, refuse_placeholder
 from tokengraft.files.streams import (
     READ_ERRORS,
     compression_of,

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tokengraft.corpus.data_files import format_by_name
 from tokengraft.errors import InputError, first_line, suggestion
-from tokengraft.files.hub import hub_advice
+from tokengraft.files import hub_advice
 from tokengraft.recipe import Source
 
 _SPLIT_NAMES = re.compile(r"(?<![a-z])(train|test|validation|valid|dev)(?![a-z])")

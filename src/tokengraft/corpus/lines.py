@@ -7,12 +7,12 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from tokengraft.arrays import Ragged
 from tokengraft.arrays.arrow import arrow_rows
-from tokengraft.arrays.ragged import Ragged
 from tokengraft.corpus.data_files import Damage
 from tokengraft.corpus.shards import Shard
 from tokengraft.errors import InputError, first_line
-from tokengraft.files.decoding import ENCODING_KEY, not_unicode
+from tokengraft.files import ENCODING_KEY, not_unicode
 from tokengraft.files.streams import READ_ERRORS, open_raw, unpacked
 
 BLOCK_BYTES = 1 << 20

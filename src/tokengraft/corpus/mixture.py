@@ -12,8 +12,7 @@ from tokengraft.corpus.notes import Notes
 from tokengraft.corpus.resources import Resources
 from tokengraft.corpus.word_lists import read_word_list
 from tokengraft.errors import InputError
-from tokengraft.files.hashes import content_hash
-from tokengraft.files.paths import expand_all
+from tokengraft.files import content_hash, expand_all
 from tokengraft.progress import Progress
 from tokengraft.recipe import Source
 from tokengraft.words.chunking import count_chunks

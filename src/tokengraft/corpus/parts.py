@@ -13,7 +13,7 @@ from tokengraft.corpus.count_files import is_whole, write_part
 from tokengraft.corpus.lines import BLOCK_BYTES
 from tokengraft.corpus.reading import ShardText
 from tokengraft.corpus.shards import Shard
-from tokengraft.files.staging import staged_file
+from tokengraft.files import staged_file
 from tokengraft.progress import Advance, ignore_progress
 from tokengraft.words.chunking import count_chunks
 

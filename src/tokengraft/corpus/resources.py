@@ -6,10 +6,10 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from tokengraft.arrays.threads import available_cores
+from tokengraft.arrays import available_cores
 from tokengraft.corpus.lines import BLOCK_BYTES
 from tokengraft.errors import InputError
-from tokengraft.recipe.schema import DEFAULT_MEMORY
+from tokengraft.recipe.values import DEFAULT_MEMORY
 
 _BYTES_PER_WORKER = 120_000_000
 _LONGEST_STRETCH = 256 << 20

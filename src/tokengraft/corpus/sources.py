@@ -3,7 +3,7 @@
 from tokengraft.corpus.data_files import DataFile, describe_file
 from tokengraft.corpus.hub_datasets import dataset_files
 from tokengraft.corpus.objects import spooled
-from tokengraft.files.paths import expand_all
+from tokengraft.files import expand_all
 from tokengraft.recipe import Source
 
 

@@ -2,5 +2,3 @@
 
 from tokengraft.donor.learned import LearnedDonor
 from tokengraft.donor.ready_made import ReadyMadeDonor
-
-__all__ = ["LearnedDonor", "ReadyMadeDonor"]

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 
 from tokengraft.rechain import Candidate, Graft, Role, rechain
 from tokengraft.unicode.token_rule import TokenRule
-from tokengraft.vocab.guard import Guard
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Guard, Vocabulary
 
 # Only a character this common may have a leading fragment that another script shares.
 _COMMON_SHARE = 1e-4

@@ -7,11 +7,7 @@ from tokengraft.progress import Advance
 from tokengraft.rechain import Candidate, rechain, rewritten
 from tokengraft.unicode.alphabet import BYTE_CHARACTERS, FALLBACK_TOKENS
 from tokengraft.unicode.token_rule import stays_in_word
-from tokengraft.vocab.bpe import Bpe
-from tokengraft.vocab.guard import Guard
-from tokengraft.vocab.pipeline import Pipeline, stages
-from tokengraft.vocab.pretokenize import PreTokenizer
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Bpe, Guard, Pipeline, PreTokenizer, Vocabulary, stages
 from tokengraft.words.counts import WordCounts, character_weights
 
 _COVERED_SHARE = 0.99995  # of the text; rarer characters are spelled in bytes

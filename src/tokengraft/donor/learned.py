@@ -4,8 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, singledispatchmethod
 
-from tokengraft.arrays.ragged import Weighted
-from tokengraft.arrays.tally import distinct_rows
+from tokengraft.arrays import Weighted, distinct_rows
 from tokengraft.donor.characters import graft_characters
 from tokengraft.donor.learner import learn_merges, segmented_words
 from tokengraft.donor.own_tokenizer import by_use_in_host, own_tokens
@@ -14,11 +13,7 @@ from tokengraft.donor.pieces import select_pieces
 from tokengraft.progress import Advance, ignore_progress
 from tokengraft.rechain import Candidate, Graft, Role, rechain, rewritten
 from tokengraft.unicode.token_rule import TokenRule
-from tokengraft.vocab.bpe import Bpe
-from tokengraft.vocab.guard import Guard
-from tokengraft.vocab.pipeline import Pipeline
-from tokengraft.vocab.pretokenize import PreTokenizer
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Bpe, Guard, Pipeline, PreTokenizer, Vocabulary
 from tokengraft.words.counts import WordCounts, character_weights
 
 _SEEDS_PER_SLOT = 4

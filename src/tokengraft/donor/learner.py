@@ -4,13 +4,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tokengraft.arrays.ragged import Ragged, Weighted, offsets_of
-from tokengraft.arrays.tally import distinct_rows
-from tokengraft.arrays.threads import in_parallel
+from tokengraft.arrays import Ragged, Weighted, distinct_rows, in_parallel, offsets_of
 from tokengraft.donor.pair_counts import PairCounts
 from tokengraft.progress import Advance, ignore_progress
 from tokengraft.rechain import Candidate, Join
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Vocabulary
 
 Admits = Callable[[int, int, bytes], bool]  # a pair's ids, and the text that it would make
 _STEP = 500

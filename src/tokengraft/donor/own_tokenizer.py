@@ -4,14 +4,11 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from tokengraft.arrays.ragged import Weighted
+from tokengraft.arrays import Weighted
 from tokengraft.donor.learner import learn_merges, segmented_words
 from tokengraft.progress import Advance, ignore_progress
 from tokengraft.rechain import Candidate, rechain
-from tokengraft.vocab.bpe import Bpe
-from tokengraft.vocab.guard import Guard
-from tokengraft.vocab.pipeline import Pipeline
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Bpe, Guard, Pipeline, Vocabulary
 
 
 def own_tokens(

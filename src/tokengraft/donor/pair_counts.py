@@ -8,8 +8,7 @@ pairs are too rare ever to be merged, so the heap holds only those above a floor
 
 import numpy as np
 
-from tokengraft.arrays.compiled import EMPTY, compiled, new_table, slot_of
-from tokengraft.arrays.ragged import Ragged
+from tokengraft.arrays import EMPTY, Ragged, compiled, new_table, slot_of
 
 _SYMBOL, _BEFORE, _AFTER, _PAIR, _WORD = range(5)  # columns of a cell
 _LEFT, _RIGHT, _FIRST, _END = range(4)  # columns of a pair; the last two are its `places`

@@ -5,12 +5,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from tokengraft.arrays.ragged import Ragged, Weighted, offsets_of
-from tokengraft.arrays.tally import Tally
+from tokengraft.arrays import Ragged, Tally, Weighted, offsets_of
 from tokengraft.donor.learner import MergeableRuns
 from tokengraft.unicode.token_rule import TokenRule
-from tokengraft.vocab.pretokenize import PreTokenizer
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import PreTokenizer, Vocabulary
 from tokengraft.words.chunking import cut_chunks
 
 LineSample = tuple[Sequence[bytes], int]  # lines, and the weight of each

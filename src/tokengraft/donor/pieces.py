@@ -8,11 +8,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tokengraft.arrays.ragged import Ragged, Weighted
+from tokengraft.arrays import Ragged, Weighted
 from tokengraft.progress import Advance
 from tokengraft.rechain import Candidate
-from tokengraft.vocab.lattice import ABSENT
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import ABSENT, Vocabulary
 
 _KEPT_PER_ROUND = 0.8
 _SPARES = 1.03  # for pieces that the re-chainer finds no safe score for

@@ -9,9 +9,7 @@ from tokengraft.donor.characters import graft_characters
 from tokengraft.progress import Advance
 from tokengraft.rechain import Candidate, Graft, Outcome, rechain
 from tokengraft.unicode.token_rule import MAX_TOKEN_BYTES, TokenRule
-from tokengraft.vocab.guard import Guard
-from tokengraft.vocab.pipeline import Pipeline
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Guard, Pipeline, Vocabulary
 
 _LEFT_CONTEXTS = ("", "a", "\n", "1")
 

@@ -6,10 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from tokengraft.errors import InputError
-from tokengraft.files.small import dump_json, read_json
-from tokengraft.vocab.engine import Engine
-from tokengraft.vocab.id_plan import IdPlan
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.files import dump_json, read_json
+from tokengraft.vocab import Engine, IdPlan, Vocabulary
 
 CHANGES = "changes.json"
 CHANGES_VERSION = 1

@@ -13,8 +13,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from tokengraft.errors import InputError
-from tokengraft.files.hub import locate
-from tokengraft.files.small import parse_json, read_json, refuse_placeholder
+from tokengraft.files import locate, parse_json, read_json, refuse_placeholder
 from tokengraft.formats.loading import TOKENIZER_PATTERNS
 
 _STORED_AS = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}

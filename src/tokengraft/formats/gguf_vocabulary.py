@@ -26,8 +26,7 @@ from tokengraft.formats.side_files import SideFiles
 from tokengraft.formats.tokenizer_json import merge_names
 from tokengraft.formats.vocab_files import read_wordpieces
 from tokengraft.unicode.display import visible
-from tokengraft.vocab import split_patterns
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Vocabulary, split_patterns
 
 _KEY = "tokenizer.ggml."
 _ROLES = {"bos_token": "bos", "eos_token": "eos", "unk_token": "unknown", "pad_token": "padding"}

@@ -1,7 +1,6 @@
 """How llama.cpp's converter recognises a byte-level tokenizer."""
 
-from tokengraft.vocab.engine import Engine
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Engine, Vocabulary
 
 # The text whose ids convert_hf_to_gguf.py hashes. It must match llama.cpp's to the character.
 CONVERTER_PROBE = (

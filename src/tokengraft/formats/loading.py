@@ -10,13 +10,11 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from tokengraft.errors import InputError
-from tokengraft.files.hub import locate
-from tokengraft.files.small import dump_json, json_as_utf8, parse_json, read_limited
+from tokengraft.files import dump_json, json_as_utf8, locate, parse_json, read_limited
 from tokengraft.formats.objects import save_object
 from tokengraft.formats.side_files import SIDE_PATTERNS, SideFiles
 from tokengraft.formats.tokenizer_json import Fault, read_vocabulary
-from tokengraft.vocab.engine import Engine
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Engine, Vocabulary
 
 TOKENIZER = "tokenizer.json"
 MAX_TOKENIZER_BYTES = 256 << 20

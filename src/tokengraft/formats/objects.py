@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from tokengraft.errors import InputError, first_line
-from tokengraft.files.staging import write_files
+from tokengraft.files import write_files
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,9 +7,7 @@ from typing import Any
 
 from tokengraft.errors import InputError, suggestion
 from tokengraft.formats.tokenizer_json import MAX_TOKEN_CHARACTERS
-from tokengraft.vocab import split_patterns
-from tokengraft.vocab.pipeline import Pipeline
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Pipeline, Vocabulary, split_patterns
 
 Spec = dict[str, Any]
 SPACE_MARK = "\u2581"

@@ -6,9 +6,9 @@ by that merge, such a runtime agrees with `tokenizers`, unless it can join a tok
 
 import numpy as np
 
-from tokengraft.arrays.ragged import Ragged
+from tokengraft.arrays import Ragged
 from tokengraft.formats.pipelines import InexactError
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Vocabulary
 
 
 def by_priority(vocabulary: Vocabulary) -> list[int]:

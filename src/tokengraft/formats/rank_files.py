@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tokengraft.errors import InputError
-from tokengraft.files.small import dump_json, read_json
+from tokengraft.files import dump_json, read_json
 from tokengraft.formats.pipelines import (
     InexactError,
     Spec,
@@ -24,7 +24,7 @@ from tokengraft.formats.pipelines import (
 from tokengraft.formats.priorities import by_priority, refuse_joinable
 from tokengraft.formats.tokenizer_json import MAX_IDS
 from tokengraft.unicode.alphabet import Alphabet
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Vocabulary
 
 RANK_MAP_VERSION = 1
 _RANK_LINE = re.compile(rb"([A-Za-z0-9+/]+=*)[ \t]+(\d{1,9})\s*")

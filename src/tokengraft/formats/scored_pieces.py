@@ -17,8 +17,7 @@ from tokengraft.formats.pipelines import (
     spaced_settings,
 )
 from tokengraft.formats.priorities import by_priority
-from tokengraft.vocab.unigram import Unigram
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Unigram, Vocabulary
 
 
 class PieceType(IntEnum):

@@ -7,8 +7,7 @@ from tokengraft.errors import InputError
 from tokengraft.formats.pipelines import InexactError, Spacing, Spec, framing
 from tokengraft.formats.scored_pieces import PieceType, ScoredPieces
 from tokengraft.formats.side_files import SideFiles
-from tokengraft.vocab.id_plan import IdPlan
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import IdPlan, Vocabulary
 
 _UNIGRAM, _BPE = 1, 2
 _ROLES = ("unk", "bos", "eos", "pad")

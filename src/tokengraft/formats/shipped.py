@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tokengraft.errors import InputError
-from tokengraft.files.small import parse_json, read_limited
+from tokengraft.files import parse_json, read_limited
 from tokengraft.formats.loading import (
     MAX_TOKENIZER_BYTES,
     TOKENIZER,
@@ -31,8 +31,7 @@ from tokengraft.formats.vocab_files import (
     write_vocab_merges,
     write_wordpieces,
 )
-from tokengraft.vocab.id_plan import IdPlan
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import IdPlan, Vocabulary
 
 
 def tokenizer_files(

@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from tokengraft.errors import InputError
-from tokengraft.files.decoding import decode_text
-from tokengraft.files.small import dump_json, parse_json, read_limited
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.files import decode_text, dump_json, parse_json, read_limited
+from tokengraft.vocab import Vocabulary
 
 CONFIG = "tokenizer_config.json"
 # None of these lists the model's vocabulary, so surgery cannot make them stale.

@@ -8,16 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tokengraft.arrays.ragged import Ragged, spans
-from tokengraft.arrays.tally import Tally
+from tokengraft.arrays import Ragged, Tally, spans
 from tokengraft.errors import InputError, first_line
-from tokengraft.files.small import dump_json
+from tokengraft.files import dump_json
 from tokengraft.unicode.display import visible
-from tokengraft.vocab.bpe import Bpe
-from tokengraft.vocab.pipeline import Pipeline
-from tokengraft.vocab.unigram import Unigram
-from tokengraft.vocab.vocabulary import Vocabulary
-from tokengraft.vocab.wordpiece import WordPiece
+from tokengraft.vocab import Bpe, Pipeline, Unigram, Vocabulary, WordPiece
 
 MAX_IDS = 5_000_000
 MAX_TOKEN_CHARACTERS = 4096

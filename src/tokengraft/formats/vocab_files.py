@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tokengraft.errors import InputError
-from tokengraft.files.decoding import decode_text
-from tokengraft.files.small import dump_json, read_limited
+from tokengraft.files import decode_text, dump_json, read_limited
 from tokengraft.formats.pipelines import (
     InexactError,
     Spec,
@@ -18,9 +17,7 @@ from tokengraft.formats.pipelines import (
 )
 from tokengraft.formats.side_files import CONFIG, SideFiles
 from tokengraft.formats.tokenizer_json import merge_lines
-from tokengraft.vocab import split_patterns
-from tokengraft.vocab.bpe import Bpe
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Bpe, Vocabulary, split_patterns
 
 VOCAB, MERGES, WORDPIECES = "vocab.json", "merges.txt", "vocab.txt"
 BERT_ROLES = {f"{role.lower()}_token": f"[{role}]" for role in ("UNK", "SEP", "PAD", "CLS", "MASK")}

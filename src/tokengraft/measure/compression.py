@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from tokengraft.results import Sample, ScriptChange, TextChange
 from tokengraft.unicode.scripts import main_script, scripts_of_tokens
-from tokengraft.vocab.id_plan import IdPlan
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import IdPlan, Vocabulary
 
 Encodings = Sequence[list[int]]
 _SAMPLE_CHARACTERS = 110

@@ -8,9 +8,7 @@ import numpy as np
 
 from tokengraft.measure.compression import Encodings
 from tokengraft.results import Curve
-from tokengraft.vocab.bpe import Bpe
-from tokengraft.vocab.lattice import ABSENT
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import ABSENT, Bpe, Vocabulary
 
 _POINTS = 24
 

@@ -4,8 +4,7 @@ from itertools import pairwise
 
 from tokengraft.recipe import Donor
 from tokengraft.unicode.scripts import script_of
-from tokengraft.vocab.engine import Engine
-from tokengraft.vocab.pipeline import Pipeline
+from tokengraft.vocab import Engine, Pipeline
 from tokengraft.words.counts import WordCounts
 
 SAMPLE_BYTES = 15_000

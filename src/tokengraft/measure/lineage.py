@@ -3,7 +3,7 @@
 import numpy as np
 
 from tokengraft.results import Lineage
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Vocabulary
 
 _SAMPLED_PAIRS = 500_000
 

@@ -8,17 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
-from tokengraft.arrays.ragged import Ragged
+from tokengraft.arrays import Ragged
 from tokengraft.errors import InputError
-from tokengraft.files.small import dump_json
-from tokengraft.files.staging import write_files
+from tokengraft.files import dump_json, write_files
 from tokengraft.formats.changes import CHANGES, Changes, read_changes
 from tokengraft.formats.checkpoint import Checkpoint, Tensor
 from tokengraft.formats.loading import LoadedTokenizer, load_tokenizer
 from tokengraft.model.initialise import blend_for, new_rows
 from tokengraft.progress import Progress
 from tokengraft.results import EmbedReport
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Vocabulary
 
 EMBEDDING = "embedding.json"
 EMBEDDING_VERSION = 1

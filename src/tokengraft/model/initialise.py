@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokengraft.arrays.ragged import Ragged, spans
+from tokengraft.arrays import Ragged, spans
 
 ReadRows = Callable[[np.ndarray], np.ndarray]
 _BATCH_VALUES = 1 << 23

@@ -12,7 +12,7 @@ from tokengraft.formats.loading import TOKENIZER, LoadedTokenizer, load_tokenize
 from tokengraft.model.embedding import token_tensors
 from tokengraft.model.initialise import ReadRows
 from tokengraft.unicode.alphabet import BYTE_CHARACTERS, FALLBACK_TOKENS
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Vocabulary
 
 _BATCH_VALUES = 1 << 24
 _SMALL_NORM = 0.25  # of the median

@@ -2,5 +2,3 @@
 
 from tokengraft.prune.offer import Offer, make_offer
 from tokengraft.prune.protection import always_kept, named_ids
-
-__all__ = ["Offer", "always_kept", "make_offer", "named_ids"]

@@ -10,7 +10,7 @@ import numpy as np
 from tokengraft.prune.protection import always_kept, named_ids
 from tokengraft.recipe import Prune
 from tokengraft.unicode.scripts import main_script
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Vocabulary
 
 TAIL, NAMED = "tail", "remove"
 _DEMANDED, _FREE, _SPARED_SCRIPT, _RARE = range(4)  # the order in which kinds of victim go

@@ -8,7 +8,7 @@ import unicodedataplus as ucd
 from tokengraft.errors import InputError
 from tokengraft.unicode.display import visible
 from tokengraft.unicode.scripts import split_partial
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Vocabulary
 
 
 def always_kept(vocabulary: Vocabulary) -> tuple[np.ndarray, np.ndarray]:

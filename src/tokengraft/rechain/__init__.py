@@ -7,9 +7,7 @@ from tokengraft.rechain.graft import Candidate, Graft, Join, Outcome, Role
 from tokengraft.rechain.pieces import add_pieces
 from tokengraft.rechain.revival import revive
 from tokengraft.rechain.rewriting import rewritten
-from tokengraft.vocab.bpe import Bpe
-
-__all__ = ["Candidate", "Graft", "Join", "Outcome", "Role", "rechain", "revive", "rewritten"]
+from tokengraft.vocab import Bpe
 
 # Takes candidates in order while the slots last. Every new token must satisfy `owns`.
 rechain = singledispatch(add_pieces)

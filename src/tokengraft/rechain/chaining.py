@@ -10,12 +10,10 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 
-from tokengraft.arrays.ragged import Ragged
+from tokengraft.arrays import Ragged
 from tokengraft.rechain.graft import Candidate, Graft, Join, Outcome, Role
 from tokengraft.rechain.rewriting import rewritten
-from tokengraft.vocab.bpe_encoder import missing_unit
-from tokengraft.vocab.guard import Guard
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Guard, Vocabulary, missing_unit
 
 _LONGEST_BRIDGE = 8  # pieces; longer spans are rarely shared
 

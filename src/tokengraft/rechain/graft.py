@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Vocabulary
 
 
 class Role(StrEnum):

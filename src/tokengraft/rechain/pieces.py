@@ -5,9 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tokengraft.rechain.graft import Candidate, Graft, Outcome
-from tokengraft.vocab.guard import Guard
-from tokengraft.vocab.lattice import ABSENT
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import ABSENT, Guard, Vocabulary
 
 
 def add_pieces(

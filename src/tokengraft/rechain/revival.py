@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterable
 
 from tokengraft.rechain.chaining import chain_tokens
 from tokengraft.rechain.graft import Candidate, Graft
-from tokengraft.vocab.guard import Guard
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Guard, Vocabulary
 
 
 def revive(

@@ -6,8 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from tokengraft.rechain.graft import Candidate, Graft, Join, Outcome
-from tokengraft.vocab.merge_graph import parts_first
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Vocabulary, parts_first
 
 
 def rewritten(vocabulary: Vocabulary, joins: Sequence[Join]) -> Graft:

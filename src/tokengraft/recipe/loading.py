@@ -11,12 +11,13 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from tokengraft.errors import InputError, suggestion
-from tokengraft.files.decoding import decode_text
-from tokengraft.files.small import read_limited
+from tokengraft.files import decode_text, read_limited
 from tokengraft.recipe import schema
 from tokengraft.recipe.objects import plain
 from tokengraft.recipe.paths import anchor_paths
-from tokengraft.recipe.schema import Recipe, Source
+from tokengraft.recipe.schema import Recipe
+from tokengraft.recipe.source import DATASET_KEYS, SOURCE_KINDS, Source, Sources
+from tokengraft.recipe.values import Section
 from tokengraft.recipe.yaml_text import Location, parse_yaml
 from tokengraft.unicode.display import visible
 
@@ -94,8 +95,8 @@ def parse_sources(sources: SourceInput | Sequence[SourceInput]) -> tuple[Source,
     return _checked(_Sources, {"corpus": items}, _Origin("the input", Path.cwd())).corpus
 
 
-class _Sources(schema.Section):
-    corpus: schema.Sources
+class _Sources(Section):
+    corpus: Sources
 
 
 def _checked(model: type[Model], data: dict[str, Any], origin: _Origin) -> Model:
@@ -157,8 +158,8 @@ def _set(data: dict[str, Any], key: str, value: Any) -> Location:
         if last and value is None:
             del holder[part]
         elif last:
-            if part in schema.SOURCE_KINDS and not holder[part]:  # a source of another kind now
-                for replaced in (*schema.SOURCE_KINDS, *schema.DATASET_KEYS):
+            if part in SOURCE_KINDS and not holder[part]:  # a source of another kind now
+                for replaced in (*SOURCE_KINDS, *DATASET_KEYS):
                     holder.pop(replaced, None)
             holder[part] = value
         else:

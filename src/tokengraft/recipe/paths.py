@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tokengraft.errors import InputError
-from tokengraft.files.paths import expand
+from tokengraft.files import expand
 from tokengraft.recipe.yaml_text import Location
 
 _FILE_KEYS = ("files", "frequencies", "counts", "words")

@@ -11,6 +11,7 @@ from typing import Any
 from tokengraft.reports import tables
 from tokengraft.reports.card import REDO_NOTICE, gain_and_cost
 from tokengraft.reports.charts import bar_chart, curve_chart
+from tokengraft.reports.inspection_tables import audit_tables, comparison_tables, make_up_table
 from tokengraft.results import AdaptReport, AuditReport, Comparison, Finding, TextChange
 from tokengraft.unicode.display import visible
 
@@ -122,8 +123,8 @@ def audit_page(report: AuditReport) -> str:
         warnings=report.warnings,
         findings_first=True,
         charts=[bar_chart("Tokens per script", rows)],
-        side_tables=[tables.make_up_table(report, _MOST_SCRIPTS)],
-        tables=tables.audit_tables(report),
+        side_tables=[make_up_table(report, _MOST_SCRIPTS)],
+        tables=audit_tables(report),
         fingerprint=report.fingerprint,
     )
 
@@ -136,5 +137,5 @@ def comparison_page(report: Comparison) -> str:
         warnings=report.warnings,
         charts=[_change_chart(f"{name}: change in tokens", texts) for name, texts in pairs],
         samples=report.samples,
-        tables=tables.comparison_tables(report),
+        tables=comparison_tables(report),
     )

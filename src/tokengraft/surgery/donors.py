@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from tokengraft.arrays.ragged import Ragged, Weighted
+from tokengraft.arrays import Ragged, Weighted
 from tokengraft.donor import LearnedDonor, ReadyMadeDonor
 from tokengraft.donor.learner import distinct_batches
 from tokengraft.donor.phrases import LineSample
@@ -16,10 +16,7 @@ from tokengraft.recipe import Donor
 from tokengraft.surgery.slots import Claim
 from tokengraft.unicode.scripts import script_of
 from tokengraft.unicode.token_rule import TokenRule
-from tokengraft.vocab.guard import Guard
-from tokengraft.vocab.pipeline import Pipeline
-from tokengraft.vocab.pretokenize import PreTokenizer
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Guard, Pipeline, PreTokenizer, Vocabulary
 from tokengraft.words.counts import WordCounts
 
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from tokengraft.errors import InputError
 from tokengraft.recipe import Recipe
-from tokengraft.vocab.engine import Engine
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Engine, Vocabulary
 
 
 @dataclass(frozen=True, eq=False)

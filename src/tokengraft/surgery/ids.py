@@ -6,8 +6,7 @@ from itertools import chain, count
 
 import numpy as np
 
-from tokengraft.vocab.id_plan import IdPlan
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import IdPlan, Vocabulary
 
 
 def settle(host: Vocabulary, grown: Vocabulary, pruned: Sequence[int]) -> tuple[Vocabulary, IdPlan]:

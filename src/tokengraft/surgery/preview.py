@@ -14,8 +14,7 @@ from tokengraft.surgery.ids import settle
 from tokengraft.surgery.slots import slots_wanted
 from tokengraft.surgery.survey import Survey
 from tokengraft.unicode.scripts import main_script
-from tokengraft.vocab.engine import Engine
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Engine, Vocabulary
 
 _SAMPLES = 4
 

@@ -13,7 +13,7 @@ from tokengraft.surgery.operation import Operation
 from tokengraft.surgery.survey import Survey
 from tokengraft.unicode.scripts import scripts_sharing
 from tokengraft.validate.promises import Proof
-from tokengraft.vocab.engine import Engine
+from tokengraft.vocab import Engine
 
 _WORTH_SHOWING = 1.0  # percent
 _MOST_CURVES = 5

@@ -15,10 +15,7 @@ from tokengraft.surgery.slots import Claim, allocate
 from tokengraft.validate.deaths import Death, Reason, dead_findings, token_finding
 from tokengraft.validate.liveness import Status, Verdicts, judge_tokens
 from tokengraft.validate.pipeline_proofs import PipelineProofs
-from tokengraft.vocab.engine import Engine
-from tokengraft.vocab.guard import Guard
-from tokengraft.vocab.id_plan import IdPlan
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Engine, Guard, IdPlan, Vocabulary
 
 _OF_THE_MERGES = (Reason.NO_MERGE, Reason.DEAD_PART, Reason.EARLIER_MERGE)
 _USABLE = (Status.LIVE, Status.FRAGMENT, Status.STEP, Status.WHOLE_WORD)

@@ -10,8 +10,7 @@ from tokengraft.prune import Offer
 from tokengraft.rechain import Graft
 from tokengraft.recipe import Recipe
 from tokengraft.surgery.ids import settle
-from tokengraft.vocab.id_plan import IdPlan
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import IdPlan, Vocabulary
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,15 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tokengraft.arrays.ragged import Ragged
+from tokengraft.arrays import Ragged
 from tokengraft.progress import Progress
 from tokengraft.prune import Offer, make_offer, named_ids
 from tokengraft.recipe import Recipe
 from tokengraft.surgery.host import Host
 from tokengraft.validate.liveness import judge_tokens
-from tokengraft.vocab.guard import tokens_used
-from tokengraft.vocab.pipeline import Pipeline
-from tokengraft.vocab.pretokenize import PreTokenizer
+from tokengraft.vocab import Pipeline, PreTokenizer, tokens_used
 from tokengraft.words.counts import WordCounts
 
 _GUARDED_WORDS_CHECKED = 20_000  # per source, with the real engine

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokengraft.arrays.ragged import Ragged, offsets_of
+from tokengraft.arrays import Ragged, offsets_of
 from tokengraft.unicode.scripts import code_points
 
 

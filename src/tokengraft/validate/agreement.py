@@ -5,7 +5,7 @@ from tokengraft.formats.loading import LoadedTokenizer
 from tokengraft.formats.priorities import by_priority
 from tokengraft.measure.probe import PROBE
 from tokengraft.unicode.display import visible
-from tokengraft.vocab.unigram import Unigram
+from tokengraft.vocab import Unigram
 
 _SAMPLED_TOKENS = 20_000
 

@@ -8,9 +8,8 @@ from typing import Any
 from tokengraft.unicode.display import readable
 from tokengraft.validate.deaths import Death, Reason, quoted
 from tokengraft.validate.pattern_proofs import SplitPattern
-from tokengraft.vocab.pipeline import Pipeline
+from tokengraft.vocab import Pipeline, Vocabulary
 from tokengraft.vocab.split_patterns import GPT2
-from tokengraft.vocab.vocabulary import Vocabulary
 
 # These decide each cut from the characters on its two sides alone.
 _LOCAL_SPLITTERS = (

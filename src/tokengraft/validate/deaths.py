@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from tokengraft.results import Finding
 from tokengraft.unicode.display import visible
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Vocabulary
 
 
 class Reason(StrEnum):

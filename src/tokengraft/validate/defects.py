@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import unicodedataplus as ucd
 
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Vocabulary
 
 LONG_CHARACTERS = 40
 _GLUED_DIGITS = re.compile(r"\d{4}|\d[^\W\d_]|[^\W\d_]\d")

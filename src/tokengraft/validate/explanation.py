@@ -6,9 +6,7 @@ from tokengraft.results import Derivation, Explanation, MergeStep, TokenVerdict
 from tokengraft.unicode.display import readable, visible
 from tokengraft.validate.liveness import judge_tokens
 from tokengraft.validate.model_proofs import piece_text
-from tokengraft.vocab.bpe import Bpe
-from tokengraft.vocab.engine import Engine
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Bpe, Engine, Vocabulary
 
 
 def explanation(

@@ -11,8 +11,7 @@ from tokengraft.validate.deaths import Death
 from tokengraft.validate.model_proofs import model_deaths
 from tokengraft.validate.pipeline_proofs import PipelineProofs
 from tokengraft.validate.witness import WitnessSearch
-from tokengraft.vocab.engine import Engine
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Engine, Vocabulary
 
 
 class Status(StrEnum):

@@ -6,8 +6,7 @@ import numpy as np
 
 from tokengraft.results import Coverage, ScriptShare
 from tokengraft.unicode.scripts import main_script
-from tokengraft.vocab.engine import Engine
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Engine, Vocabulary
 
 _MISSING_SHOWN = 50
 

@@ -5,15 +5,18 @@ from functools import cached_property, singledispatch
 
 import numpy as np
 
-from tokengraft.arrays.ragged import Ragged
+from tokengraft.arrays import Ragged
 from tokengraft.unicode.scripts import is_fragment
 from tokengraft.validate.deaths import Death, Reason
-from tokengraft.vocab.bpe import Bpe
-from tokengraft.vocab.bpe_encoder import BpeEncoder, missing_unit
-from tokengraft.vocab.lattice import path_scores
-from tokengraft.vocab.unigram import Unigram
-from tokengraft.vocab.vocabulary import Vocabulary
-from tokengraft.vocab.wordpiece import WordPiece
+from tokengraft.vocab import (
+    Bpe,
+    BpeEncoder,
+    Unigram,
+    Vocabulary,
+    WordPiece,
+    missing_unit,
+    path_scores,
+)
 
 
 def piece_text(vocabulary: Vocabulary, piece: int) -> str:

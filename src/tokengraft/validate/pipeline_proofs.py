@@ -7,8 +7,7 @@ from tokengraft.unicode.display import readable
 from tokengraft.unicode.scripts import assigned_characters, completions, split_partial
 from tokengraft.validate.cut_proofs import CutProofs
 from tokengraft.validate.deaths import Death, Reason, quoted
-from tokengraft.vocab.pipeline import Pipeline
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Pipeline, Vocabulary
 
 _UNICODE_FORMS = ("NFC", "NFD", "NFKC", "NFKD")
 

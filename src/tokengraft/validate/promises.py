@@ -7,13 +7,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from tokengraft.arrays.threads import in_parallel
+from tokengraft.arrays import in_parallel
 from tokengraft.unicode.display import readable, visible
 from tokengraft.unicode.scripts import scripts_in, scripts_of_tokens
 from tokengraft.validate.liveness import Status, judge_tokens
-from tokengraft.vocab.engine import Engine
-from tokengraft.vocab.id_plan import IdPlan
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Engine, IdPlan, Vocabulary
 
 Item = TypeVar("Item")
 _STAGES = ("normalizer", "pre_tokenizer", "post_processor", "decoder")

@@ -14,7 +14,7 @@ from tokenizers import Tokenizer, models
 from tokengraft.errors import CheckError
 from tokengraft.formats.rank_files import rank_map_path
 from tokengraft.formats.vocab_files import MERGES, VOCAB
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Vocabulary
 
 Encode = Callable[[Sequence[str]], list[list[int]]]
 _PATIENCE_SECONDS = 600

@@ -10,9 +10,7 @@ import numpy as np
 from tokengraft.recipe.schema import HeldOut
 from tokengraft.results import Finding, TextFit
 from tokengraft.unicode.display import visible
-from tokengraft.vocab.engine import Engine
-from tokengraft.vocab.lattice import Lattice
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Engine, Lattice, Vocabulary
 
 
 def _lossy_lines(lines: Sequence[str], engine: Engine) -> list[tuple[str, str]]:

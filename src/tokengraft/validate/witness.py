@@ -8,8 +8,7 @@ from itertools import islice, product
 import unicodedataplus as ucd
 
 from tokengraft.unicode.scripts import assigned_characters, completions, split_partial
-from tokengraft.vocab.engine import Engine
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Engine, Vocabulary
 
 _BEFORE = ("\n", "\u2603", "a", "1", ".", "\ua66e", " ", "a ", "\t", "A", "'", "\u4e00", ".\n")
 _AFTER = ("a", " ", "\n", "1", ".", " a", "\u2603")

@@ -1,1 +1,14 @@
 """A tokenizer as a value: its vocabulary, its pipeline and its merge graph."""
+
+from tokengraft.vocab.bpe import Bpe
+from tokengraft.vocab.bpe_encoder import BpeEncoder, missing_unit
+from tokengraft.vocab.engine import Engine
+from tokengraft.vocab.guard import Guard, tokens_used
+from tokengraft.vocab.id_plan import IdPlan
+from tokengraft.vocab.lattice import ABSENT, Lattice, path_scores
+from tokengraft.vocab.merge_graph import parts_first
+from tokengraft.vocab.pipeline import Pipeline, stages
+from tokengraft.vocab.pretokenize import PreTokenizer
+from tokengraft.vocab.unigram import Unigram
+from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab.wordpiece import WordPiece

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tokengraft.arrays.ragged import Ragged
+from tokengraft.arrays import Ragged
 from tokengraft.vocab.bpe_encoder import BpeEncoder
 from tokengraft.vocab.merge_graph import MergeGraph
 from tokengraft.vocab.vocabulary import Vocabulary, zipf

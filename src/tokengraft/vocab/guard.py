@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tokengraft.arrays.ragged import Ragged
+from tokengraft.arrays import Ragged
 from tokengraft.vocab.lattice import Lattice
 from tokengraft.vocab.vocabulary import Vocabulary
 

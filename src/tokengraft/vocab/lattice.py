@@ -5,9 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from tokengraft.arrays.compiled import EMPTY, compiled, new_table, slot_of
-from tokengraft.arrays.ragged import Ragged
-from tokengraft.arrays.threads import in_parallel
+from tokengraft.arrays import EMPTY, Ragged, compiled, in_parallel, new_table, slot_of
 
 UNKNOWN = -1
 _BATCH_ROWS = 20_000

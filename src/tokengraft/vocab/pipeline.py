@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from tokengraft.arrays.ragged import Ragged
+from tokengraft.arrays import Ragged
 from tokengraft.unicode.alphabet import Alphabet
 from tokengraft.vocab.engine import parse_tokenizer
 

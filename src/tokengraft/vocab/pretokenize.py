@@ -12,10 +12,7 @@ from itertools import chain
 import numpy as np
 import unicodedataplus as ucd
 
-from tokengraft.arrays.compiled import compiled
-from tokengraft.arrays.ragged import Ragged, Weighted, offsets_of, spans
-from tokengraft.arrays.tally import Tally
-from tokengraft.arrays.threads import in_parallel
+from tokengraft.arrays import Ragged, Tally, Weighted, compiled, in_parallel, offsets_of, spans
 from tokengraft.unicode.scripts import CODE_POINTS, code_points
 from tokengraft.vocab.pipeline import Pipeline
 

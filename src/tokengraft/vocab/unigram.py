@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tokengraft.arrays.ragged import Ragged
+from tokengraft.arrays import Ragged
 from tokengraft.vocab.lattice import ABSENT, Lattice, path_scores
 from tokengraft.vocab.vocabulary import Vocabulary
 

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 
-from tokengraft.arrays.ragged import Ragged
+from tokengraft.arrays import Ragged
 from tokengraft.unicode.alphabet import BYTE_CHARACTERS, FALLBACK_TOKENS, Alphabet
 from tokengraft.unicode.display import readable, visible
 from tokengraft.unicode.scripts import scripts_of_tokens

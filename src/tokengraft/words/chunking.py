@@ -5,9 +5,7 @@ from itertools import chain
 
 import numpy as np
 
-from tokengraft.arrays.compiled import compiled
-from tokengraft.arrays.ragged import Ragged, spans
-from tokengraft.arrays.tally import Tally
+from tokengraft.arrays import Ragged, Tally, compiled, spans
 from tokengraft.unicode.scripts import code_points
 from tokengraft.words.counts import WordCounts
 

@@ -11,9 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tokengraft.arrays import Ragged, Weighted, distinct_rows
 from tokengraft.arrays.arrow import arrow_numbers, arrow_rows, ragged_rows
-from tokengraft.arrays.ragged import Ragged, Weighted
-from tokengraft.arrays.tally import distinct_rows
 from tokengraft.unicode.scripts import CODE_POINTS
 
 _BATCH_BYTES = 1 << 20

@@ -5,14 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tokengraft.errors import InputError
-from tokengraft.files.staging import check_apart, staged_file
+from tokengraft.files import check_apart, staged_file
 from tokengraft.formats.loading import LoadedTokenizer, TokenizerInput, load_tokenizer
 from tokengraft.formats.shipped import disagreements
 from tokengraft.formats.tokenizer_json import Fault, write_tokenizer
 from tokengraft.results import Finding
 from tokengraft.unicode.display import visible
-from tokengraft.vocab.engine import Engine
-from tokengraft.vocab.vocabulary import Vocabulary
+from tokengraft.vocab import Engine, Vocabulary
 
 
 @dataclass(frozen=True, eq=False)

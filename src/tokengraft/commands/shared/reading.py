@@ -10,7 +10,7 @@ from tokengraft.corpus.mixture import CorpusReader, mixture_shares
 from tokengraft.corpus.notes import Notes
 from tokengraft.corpus.reading import sample_lines
 from tokengraft.donor.phrases import LineSample
-from tokengraft.files.paths import expand_all
+from tokengraft.files import expand_all
 from tokengraft.formats.chat_template import fixed_texts
 from tokengraft.formats.loading import LoadedTokenizer, load_tokenizer
 from tokengraft.measure.gain_cap import SAMPLE_BYTES, gain_cap_warnings
@@ -21,7 +21,7 @@ from tokengraft.recipe.objects import given
 from tokengraft.surgery.donors import Corpus, Supply
 from tokengraft.surgery.host import Host, check_host
 from tokengraft.surgery.survey import Hints, Survey, survey
-from tokengraft.vocab.pipeline import Pipeline
+from tokengraft.vocab import Pipeline
 from tokengraft.words.chunking import count_chunks
 from tokengraft.words.hygiene import spelling_warnings
 

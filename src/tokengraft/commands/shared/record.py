@@ -10,7 +10,7 @@ from pathlib import Path
 import unicodedataplus
 import yaml
 
-from tokengraft.files.paths import expand_all
+from tokengraft.files import expand_all
 from tokengraft.progress import Progress
 from tokengraft.recipe import Recipe
 from tokengraft.results import Finding

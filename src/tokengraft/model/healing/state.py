@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tokengraft.errors import InputError
-from tokengraft.files.staging import staged_file
+from tokengraft.files import staged_file
 
 if TYPE_CHECKING:
     from tokengraft.model.healing.healer import Healer

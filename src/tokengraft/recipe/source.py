@@ -1,0 +1,85 @@
+"""The keys of a source of text. docs/corpora.md describes each."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    model_validator,
+)
+
+from tokengraft.recipe.values import Encoding, HeldTexts, Section, Share, Size, Text, Texts, listed
+
+DATASET_KEYS = ("config", "split", "revision", "token")
+SOURCE_KINDS = ("files", "dataset", "wordfreq", "frequencies", "counts", "text", "texts")
+
+
+class Source(Section):
+    files: Texts = ()
+    dataset: Text | None = None
+    wordfreq: Text | None = None
+    min_frequency: Share | None = None
+    frequencies: Texts = ()
+    counts: Texts = ()
+    text: Text | None = None
+    texts: HeldTexts | None = None
+    share: Annotated[float, Field(gt=0, le=1)] | None = None
+    limit: Size | None = None
+    format: Literal["text", "jsonl", "csv", "parquet", "arrow"] | None = None
+    column: Text | None = None
+    encoding: Encoding | None = None
+    skip_damaged: bool = False
+    config: Text | None = None
+    split: Text | None = None
+    revision: Text | None = None
+    token: Text | None = Field(default=None, exclude=True, repr=False)
+
+    @property
+    def kind(self) -> str:
+        return next(kind for kind in SOURCE_KINDS if getattr(self, kind))
+
+    @property
+    def is_running_text(self) -> bool:
+        return self.kind in ("files", "dataset", "text", "texts")
+
+    @property
+    def label(self) -> str:
+        value = getattr(self, self.kind)
+        return (
+            f"{self.kind}: {(', '.join(value) if isinstance(value, tuple) else str(value))[:200]}"
+        )
+
+    @model_validator(mode="after")
+    def _keys_fit_the_kind(self) -> Self:
+        self._exactly_one(SOURCE_KINDS)
+        kinds_by_key = {
+            "min_frequency": ("wordfreq",),
+            **dict.fromkeys(DATASET_KEYS, ("dataset",)),
+            **dict.fromkeys(("format", "skip_damaged"), ("files", "dataset")),
+            "split": ("dataset", "texts"),
+            "limit": ("files", "dataset", "texts"),
+            "encoding": ("files", "dataset", "frequencies"),
+            "column": ("files", "dataset", "frequencies", "texts"),
+        }
+        for key, kinds in kinds_by_key.items():
+            if getattr(self, key) and self.kind not in kinds:
+                raise ValueError(f"`{key}` goes with {' or '.join(kinds)}, not with {self.kind}")
+        return self
+
+
+def as_sources(value: Any) -> list[Any]:
+    return [{"files": item} if isinstance(item, str) else item for item in listed(value)]
+
+
+def _shares_fit(sources: tuple[Source, ...]) -> tuple[Source, ...]:
+    total = sum(source.share or 0 for source in sources)
+    if any(source.share is None for source in sources):
+        if total > 1 - 1e-9:
+            raise ValueError(f"the shares add up to {total:g} and leave nothing for the rest")
+    elif total > 1 + 1e-9:
+        raise ValueError(f"the shares add up to {total:g}. Make them add up to 1")
+    return sources
+
+
+Sources = Annotated[tuple[Source, ...], BeforeValidator(as_sources), AfterValidator(_shares_fit)]

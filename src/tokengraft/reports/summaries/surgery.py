@@ -1,0 +1,69 @@
+"""Summaries of the commands that make a tokenizer or a model."""
+
+from tokengraft import results
+from tokengraft.reports import tables
+from tokengraft.reports.card import REDO_NOTICE, gain_and_cost
+from tokengraft.reports.summaries.parts import Parts, sample_parts, summary
+
+
+@summary.register
+def _(report: results.AdaptReport) -> Parts:
+    yield tables.script_table(report.scripts)
+    yield from tables.donor_tables(report.donors)
+    yield tables.text_table("Evaluation text", report.texts)
+    yield tables.text_table("Built-in probe", report.probe)
+    for sample in report.samples[:1]:
+        yield from sample_parts(sample)
+    yield from gain_and_cost(report)
+    yield (
+        f"The promises hold: the engine checked {report.tokens_checked:,} tokens and "
+        f"{report.texts_checked:,} texts."
+    )
+    yield REDO_NOTICE
+    for step in (report.embed, report.heal):
+        yield from summary(step) if step else ()
+    yield f"Wrote {report.output}; see report.html there."
+
+
+@summary.register
+def _(report: results.PlanReport) -> Parts:
+    yield tables.offer_table(report)
+    yield tables.text_table("Evaluation text, after pruning alone", report.texts)
+    yield tables.text_table("Built-in probe, after pruning alone", report.probe)
+    yield (
+        f"{report.slots_on_offer:,} of {report.size:,} slots are on offer, and the donors ask "
+        f"for {report.slots_wanted:,}."
+    )
+
+
+@summary.register
+def _(report: results.TrainReport) -> Parts:
+    kind = "byte-level" if report.byte_level else "character"
+    yield (
+        f"Wrote {report.output}: a {kind} BPE of {report.size:,} tokens and {report.merges:,} "
+        "merges."
+    )
+
+
+@summary.register
+def _(report: results.CountReport) -> Parts:
+    cached = " (from the cache)" if report.cached else ""
+    yield f"Wrote {report.output}: {report.words:,} words, {report.distinct:,} distinct{cached}."
+
+
+@summary.register
+def _(report: results.EmbedReport) -> Parts:
+    yield (
+        f"Set {report.rows:,} rows of {', '.join(report.tensors)} in {report.output} "
+        f"({report.method})."
+    )
+    yield "Until it is trained further, the model writes the new language worse than before."
+
+
+@summary.register
+def _(report: results.HealReport) -> Parts:
+    yield (
+        f"Trained {report.rows:,} rows on {report.tokens:,} tokens in {report.minutes:.1f} minutes "
+        f"({report.device}): loss {report.first_loss:.2f} → {report.last_loss:.2f}, in "
+        f"{report.output}."
+    )

@@ -1,0 +1,29 @@
+"""What the commands return. `to_json()` gives what `--json` prints and reports store."""
+
+from tokengraft.results.base import REPORT_VERSION, Finding, Report, Sample, TextChange
+from tokengraft.results.corpora import CountReport
+from tokengraft.results.inspection import (
+    AuditReport,
+    Comparison,
+    Coverage,
+    Derivation,
+    Explanation,
+    ExportReport,
+    Lineage,
+    MergeStep,
+    ModelScore,
+    RepairReport,
+    ScriptShare,
+    TextFit,
+    TokenVerdict,
+)
+from tokengraft.results.models import EmbedReport, HealReport
+from tokengraft.results.surgery import (
+    AdaptReport,
+    Curve,
+    DonorReport,
+    PlanReport,
+    ScriptChange,
+    ScriptOffer,
+    TrainReport,
+)

@@ -1,0 +1,147 @@
+"""What `audit`, `explain`, `compare`, `repair` and `export` return."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tokengraft.results.base import Finding, Report, Sample, TextChange
+
+
+@dataclass(frozen=True)
+class ScriptShare:
+    script: str
+    tokens: int
+    share: float
+    median_id: int
+    by_tenth: list[int]  # tokens in each tenth of the ids
+
+
+@dataclass(frozen=True)
+class Coverage:
+    name: str
+    entries: int
+    single_tokens: int
+    share: float
+    missing: list[str]
+
+
+@dataclass(frozen=True)
+class TextFit:
+    name: str
+    tokens: int
+    fewest_tokens: int
+    excess_percent: float
+    unknown_tokens: int
+    lossy_lines: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditReport(Report):
+    tokenizer: str
+    kind: str
+    size: int
+    fingerprint: str
+    passed: bool
+    statuses: dict[str, int]
+    dead: list[Finding]
+    structure: list[Finding]
+    undecided: list[Finding]
+    defects: list[Finding]
+    new: list[Finding] | None  # with a baseline: the dead and broken that it does not list
+    whole_word_only: list[int]
+    steps_only: list[int]
+    fragments: list[int]
+    uncomposable: list[int]
+    unused: list[int] | None
+    scripts: list[ScriptShare]
+    coverage: list[Coverage]
+    texts: list[TextFit]
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [*self.structure, *self.dead, *self.undecided, *self.defects]
+
+
+@dataclass(frozen=True)
+class Derivation:
+    id: int
+    token: str
+    text: str
+    rank: int | None = None
+    parts: list[int] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class MergeStep:
+    action: str  # start, merge, look-up or split
+    rank: int | None
+    pieces: list[str]
+
+
+@dataclass(frozen=True)
+class TokenVerdict:
+    id: int
+    token: str
+    text: str
+    status: str
+    reason: str | None
+    evidence: str | None
+    witness: str | None
+    builds: int  # tokens whose derivations use it
+
+
+@dataclass(frozen=True, kw_only=True)
+class Explanation(Report):
+    text: str
+    ids: list[int]
+    steps: list[list[MergeStep]]  # for each pre-token
+    derivations: list[Derivation]  # of the tokens in `ids`, each after its parts
+    verdict: TokenVerdict | None = None
+
+
+@dataclass(frozen=True)
+class Lineage:
+    tokenizer: str
+    size: int
+    shared_tokens: int
+    shared_ids: int
+    merge_order_agreement: float | None
+
+
+@dataclass(frozen=True)
+class ModelScore:
+    model: str
+    text: str
+    bits_per_byte: float
+    tokens: int
+    characters_per_second: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison(Report):
+    """Every tokenizer against the first."""
+
+    tokenizers: list[str]
+    texts: list[list[TextChange]]  # for each tokenizer after the first
+    lineage: list[Lineage]
+    samples: list[Sample]
+    models: list[ModelScore]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RepairReport(Report):
+    output: Path | None
+    dead_before: int
+    revived: list[Finding]
+    bridges: list[Finding]
+    left: list[Finding]
+    mended: list[Finding]
+    changed_texts: list[Sample]
+    texts: list[TextChange]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportReport(Report):
+    output: Path
+    format: str
+    checked_with: str | None  # the runtime, where it is installed
+    texts_checked: int

@@ -1,0 +1,92 @@
+"""What `adapt`, `graft`, `plan` and `train` return."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tokengraft.results.base import Report, Sample, TextChange
+from tokengraft.results.models import EmbedReport, HealReport
+
+
+@dataclass(frozen=True)
+class ScriptChange:
+    script: str
+    before: int
+    removed: int
+    added: int
+    after: int
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Tokens per word with only the first new tokens, all pruning done."""
+
+    name: str
+    new_tokens: list[int]
+    per_word: list[float]
+
+
+@dataclass(frozen=True)
+class DonorReport:
+    name: str
+    slots: int
+    roles: dict[str, int]  # slots by what fills them
+    outcomes: dict[str, int]  # the tokens that the donor offered, by what became of them
+    examples: dict[str, list[str]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdaptReport(Report):
+    host: str
+    output: Path | None  # None until it is saved
+    size: int
+    host_fingerprint: str
+    fingerprint: str
+    slots_on_offer: int
+    slots_filled: int
+    replaced: int  # slots filled, less the spellings that came back
+    scripts: list[ScriptChange]
+    donors: list[DonorReport]
+    texts: list[TextChange]
+    probe: list[TextChange]
+    curves: list[Curve]
+    samples: list[Sample]
+    outside_no_drift: list[str]  # scripts that share a new token's leading bytes
+    tokens_checked: int
+    texts_checked: int
+    seconds: dict[str, float]
+    embed: EmbedReport | None = None
+    heal: HealReport | None = None
+    # What changes.json holds. It is long, so `to_json` leaves it out.
+    changes: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+
+@dataclass(frozen=True)
+class ScriptOffer:
+    script: str
+    tokens: int
+    on_offer: int
+    taken: int
+    samples: list[str]
+    cost_percent: dict[str, float]  # by evaluation text
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanReport(Report):
+    host: str
+    size: int
+    slots_on_offer: int
+    slots_wanted: int
+    scripts: list[ScriptOffer]
+    texts: list[TextChange]  # after pruning alone
+    probe: list[TextChange]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainReport(Report):
+    output: Path
+    size: int
+    merges: int
+    byte_level: bool
+    fingerprint: str
