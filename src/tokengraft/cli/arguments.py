@@ -19,6 +19,12 @@ def build_parser() -> ArgumentParser:
     for name, (summary, add_arguments) in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         add_arguments(command)
+        if name not in ("plan", "explain"):
+            command.add_argument(
+                "--force",
+                action="store_true",
+                help="replace an output that is not this command's own",
+            )
         command.add_argument("--json", action="store_true", help="print the result as JSON")
         command.add_argument("--quiet", action="store_true", help="show no progress")
     return parser

@@ -26,15 +26,22 @@ def run(arguments: Namespace) -> int:
     with progress_bars(quiet) as progress:
         report = getattr(tokengraft, name)(**options, progress=progress)
     if as_json:
-        print(terminal.inert_json(report))
+        _print_utf8(terminal.inert_json(report) + "\n")
     elif as_dot:
         from tokengraft.reports.graphviz import derivation_graph
 
-        print(derivation_graph(report))
+        _print_utf8(derivation_graph(report) + "\n")
     else:
         terminal.show(report)
     terminal.warn(report.warnings)
     return 0 if getattr(report, "passed", True) else 1
+
+
+def _print_utf8(text: str) -> None:
+    """What programs read is UTF-8, whatever the locale."""
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+        reconfigure(encoding="utf-8", errors="backslashreplace")
+    sys.stdout.write(text)
 
 
 def _init(options: dict[str, Any], as_json: bool) -> int:
@@ -44,7 +51,7 @@ def _init(options: dict[str, Any], as_json: bool) -> int:
     elif output:
         print(f"Wrote {output}. Next: tokengraft plan {output}")
     else:
-        sys.stdout.write(recipe)
+        _print_utf8(recipe)
     return 0
 
 

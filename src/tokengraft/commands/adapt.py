@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tokengraft.commands.graft import run_recipe
+from tokengraft.commands.graft import output_for, run_recipe
+from tokengraft.commands.shared.inputs import local_paths
 from tokengraft.corpus.resources import Resources
 from tokengraft.errors import InputError
 from tokengraft.progress import Progress
@@ -19,6 +20,7 @@ def adapt(
     overrides: Sequence[str] | Mapping[str, Any] = (),
     workers: int | None = None,
     scheduler: str | None = None,
+    force: bool = False,
     progress: Progress | None = None,
 ) -> AdaptReport:
     """Run a recipe, given as a path or a mapping, and write the adapted tokenizer.
@@ -29,6 +31,8 @@ def adapt(
     checked = load_recipe(recipe, overrides)
     if not (output or checked.output):
         raise InputError("The recipe has no `output`. Add one, or pass --output DIR.")
-    folder = Path(output or checked.output or "").expanduser().absolute()
+    folder = output_for(checked, output or checked.output or "", force)
+    # A resolved recipe may run again in its own folder, as long as the manifest vouches for it.
+    folder = folder.reading(*local_paths([recipe] if force else []))
     resources = Resources(checked.memory, workers, scheduler)
-    return run_recipe(checked, resources, progress, folder).save(folder)
+    return run_recipe(checked, resources, progress, folder).save(folder.path, force=force)

@@ -2,12 +2,15 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
-from tokengraft.commands.shared.inspection import check_report_paths, open_subject, write_report
+from tokengraft.commands.shared.inputs import local_paths, source_paths, tokenizer_paths
+from tokengraft.commands.shared.inspection import open_subject
+from tokengraft.commands.shared.report_files import ReportFiles
 from tokengraft.corpus.mixture import CorpusReader
 from tokengraft.corpus.reading import read_held_out, text_blocks
 from tokengraft.corpus.resources import Resources
@@ -44,17 +47,20 @@ def audit(
     csv: str | Path | None = None,
     html: str | Path | None = None,
     pattern: str | None = None,
+    force: bool = False,
     progress: Progress | None = None,
 ) -> AuditReport:
     """Judge every token. `passed` is false on dead tokens or broken structure."""
     progress = progress or Progress()
     known = _read_baseline(Path(baseline)) if baseline else None
-    sources, held_out = parse_sources(corpus), read_held_out(parse_sources(text))
+    sources, texts = parse_sources(corpus), parse_sources(text)
+    held_out = read_held_out(texts)
     paths = expand_all([str(words)] if isinstance(words, str | Path) else list(map(str, words)))
     lists = {str(path): list(read_word_list(path, None)) for path in paths}
     with progress.stage("read"):
         subject = open_subject(tokenizer, pattern)
-    check_report_paths((csv, html), [subject.tokenizer])
+    inputs = [*source_paths(sources + texts), *paths, *local_paths([baseline, model])]
+    outputs = ReportFiles("audit", csv, html, inputs + tokenizer_paths(subject.tokenizer), force)
     vocabulary, engine = subject.tokenizer.vocabulary, subject.engine
 
     defects = [
@@ -117,10 +123,7 @@ def audit(
         if engine
         else ["The engine cannot run this tokenizer, so no token was judged."],
     )
-    if csv:
-        write_report(csv, findings_csv(report), "utf-8-sig")  # the mark tells Excel the encoding
-    if html:
-        write_report(html, audit_page(report))
+    outputs.write(partial(findings_csv, report), partial(audit_page, report))
     return report
 
 

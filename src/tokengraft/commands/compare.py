@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
-from tokengraft.commands.shared.inspection import check_report_paths, write_report
+from tokengraft.commands.shared.inputs import source_paths, tokenizer_paths
+from tokengraft.commands.shared.report_files import ReportFiles
 from tokengraft.corpus.reading import read_held_out
 from tokengraft.errors import InputError, require_torch
 from tokengraft.formats.checkpoint import open_checkpoint
@@ -32,6 +34,7 @@ def compare(
     csv: str | Path | None = None,
     html: str | Path | None = None,
     pattern: str | None = None,
+    force: bool = False,
     progress: Progress | None = None,
 ) -> Comparison:
     """Measure each tokenizer against the first.
@@ -44,14 +47,17 @@ def compare(
     if lines < 1:
         raise InputError(f"--lines is {lines}. Set it to 1 or more.")
     progress = progress or Progress()
-    texts = {held.name: held.lines for held in read_held_out(parse_sources(text))} or PROBE
+    sources = parse_sources(text)
+    texts = {held.name: held.lines for held in read_held_out(sources)} or PROBE
     if models:
         require_torch("Comparing models")
         if not all(isinstance(each, str | os.PathLike) for each in tokenizers):
             raise InputError("`models` takes folders or hub names, since it needs the weights.")
     with progress.stage("read"):
         first, *others = loaded = [load_tokenizer(name, pattern) for name in tokenizers]
-    check_report_paths((csv, html), loaded)
+    inputs = source_paths(sources) + tokenizer_paths(*loaded)
+    inputs += [path for each in loaded for path in _weights(each)]
+    outputs = ReportFiles("compare", csv, html, inputs, force)
     with progress.stage("encode", len(texts)) as advance:
         changes: list[list[TextChange]] = [[] for _ in others]
         for name, content in texts.items():
@@ -83,14 +89,11 @@ def compare(
         lineage=[lineage(first.vocabulary, other.vocabulary, other.name) for other in others],
         samples=samples,
         models=scores,
-        warnings=[_MODELS_HINT] if not models and all(map(_has_weights, loaded)) else [],
+        warnings=[_MODELS_HINT] if not models and all(map(_weights, loaded)) else [],
     )
-    if csv:
-        write_report(csv, comparison_csv(report), "utf-8-sig")
-    if html:
-        write_report(html, comparison_page(report))
+    outputs.write(partial(comparison_csv, report), partial(comparison_page, report))
     return report
 
 
-def _has_weights(tokenizer: LoadedTokenizer) -> bool:
-    return bool(tokenizer.path and any(tokenizer.path.parent.glob("*.safetensors")))
+def _weights(tokenizer: LoadedTokenizer) -> list[Path]:
+    return list(tokenizer.path.parent.glob("*.safetensors*")) if tokenizer.path else []

@@ -4,11 +4,19 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from tokengraft.corpus.count_files import add_up, read_head, read_metadata, totals, write_part
+from tokengraft.commands.shared.inputs import source_paths
+from tokengraft.corpus.count_files import (
+    add_up,
+    is_whole,
+    read_head,
+    read_metadata,
+    totals,
+    write_part,
+)
 from tokengraft.corpus.mixture import CorpusReader
 from tokengraft.corpus.resources import Resources
 from tokengraft.errors import InputError
-from tokengraft.files import check_apart, expand_all, staged_file
+from tokengraft.files import OutputFile
 from tokengraft.progress import Progress
 from tokengraft.recipe import SourceInput, parse_sources
 from tokengraft.recipe.values import DEFAULT_MEMORY, parse_memory
@@ -24,6 +32,7 @@ def count(
     memory: int | str = DEFAULT_MEMORY,
     workers: int | None = None,
     scheduler: str | None = None,
+    force: bool = False,
     progress: Progress | None = None,
 ) -> CountReport:
     """Count running text, add any stored counts, and write the exact sum as Parquet."""
@@ -33,21 +42,17 @@ def count(
             raise InputError(f"{source.label}: only text and counts add up. Mix lists in a recipe.")
     if not checked:
         raise InputError("There is nothing to count. Name files, counts or a data set.")
-    check_apart(
-        target, expand_all([p for source in checked for p in (*source.files, *source.counts)])
+    # The first release kept no record beside its counts, but they say what they are.
+    no_counts = "exists and holds no counts"
+    file = OutputFile(
+        target, "count", source_paths(checked), force, lambda p: None if is_whole(p) else no_counts
     )
-    if target.is_file():
-        try:
-            read_metadata(target)
-        except InputError:
-            raise InputError(
-                f"{target} exists and holds no counts. Choose another output."
-            ) from None
+    file.check()
     resources = Resources(parse_memory(memory), workers, scheduler)
     reader = CorpusReader(resources, progress)
     counted = [reader.counted(source) for source in checked if not source.text]
     parts = [each.parts[0] for each in counted]
-    with staged_file(target) as staged:
+    with file.staged() as staged:
         if inline := "\n".join(source.text for source in checked if source.text):
             parts.append(staged.with_name("inline.parquet"))
             write_part(count_chunks([inline.encode()]), parts[-1])

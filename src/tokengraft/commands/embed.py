@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tokengraft.errors import InputError
-from tokengraft.files import check_folder, locate, staged_folder
+from tokengraft.files import OutputFolder, locate
 from tokengraft.formats.changes import CHANGES
 from tokengraft.formats.checkpoint import open_checkpoint
 from tokengraft.formats.loading import TOKENIZER_PATTERNS
@@ -26,6 +26,7 @@ def embed(
     output: str | Path,
     *,
     method: str = "weighted",
+    force: bool = False,
     progress: Progress | None = None,
 ) -> EmbedReport:
     """Copy the host's model, with new rows for the ids that an adapted tokenizer replaced."""
@@ -39,10 +40,11 @@ def embed(
         files = tokenizer.files
         del tokenizer
         checkpoint = open_checkpoint(model)
-        check_folder(folder, [checkpoint.folder, source])
+        target = OutputFolder(folder, "embed", [checkpoint.folder, source], force)
+        target.check()
         host = model_tokenizer(checkpoint, changes.host_fingerprint, changes.fingerprint)
     token_tensors(checkpoint, host)
     check_space(checkpoint, folder)
-    with staged_folder(folder, [checkpoint.folder, source]) as staged:
+    with target.staged() as staged:
         copy_files([*files, source / CHANGES], source, staged)
         return write_embedded(checkpoint, host, changes, method, staged, folder, progress)

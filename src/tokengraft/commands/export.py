@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
+from tokengraft.commands.shared.inputs import local_paths, source_paths, tokenizer_paths
 from tokengraft.corpus.reading import read_held_out
 from tokengraft.errors import InputError
-from tokengraft.files import check_apart, staged_file, staged_folder, write_files
+from tokengraft.files import OutputFile, OutputFolder, write_files
 from tokengraft.formats.gguf_vocabulary import write_gguf, write_into_gguf
 from tokengraft.formats.loading import LoadedTokenizer, TokenizerInput, load_tokenizer
 from tokengraft.formats.pipelines import InexactError, patterns_of, unicode_form
@@ -36,6 +38,7 @@ def export(
     into: str | Path | None = None,
     text: Sequence[SourceInput] = (),
     pattern: str | None = None,
+    force: bool = False,
     progress: Progress | None = None,
 ) -> ExportReport:
     """Write a tokenizer as sentencepiece, tiktoken, vocab-merges or gguf, or refuse with why."""
@@ -44,14 +47,16 @@ def export(
         raise InputError(f"'{format}' is no export format. Use one of: {', '.join(_RUNTIMES)}.")
     if into and (format != "gguf" or not Path(into).is_file()):
         raise InputError(f"--into {into}: it goes with --format gguf, and names an existing GGUF.")
-    lines = [line for held in read_held_out(parse_sources(text)) for line in held.lines]
+    sources = parse_sources(text)
+    lines = [line for held in read_held_out(sources) for line in held.lines]
     with progress.stage("read"):
         loaded = load_tokenizer(tokenizer, pattern)
-    check_apart(target, [*loaded.input_paths, *loaded.files, *([Path(into)] if into else [])])
+    inputs = source_paths(sources) + tokenizer_paths(loaded) + local_paths([into])
+    file = OutputFile(target, f"export {format}{' --into' * bool(into)}", inputs, force)
     with ExitStack() as staging:
         try:
             with progress.stage("write"):
-                runtime, warnings = _write(format, loaded, target, into, staging)
+                runtime, warnings = _write(format, loaded, file, into, staging)
         except InexactError as error:
             raise InputError(
                 f"{loaded.name} cannot be exported exactly as {format}, since {error}."
@@ -80,15 +85,19 @@ def export(
 def _write(
     format_: str,
     loaded: LoadedTokenizer,
-    target: Path,
+    file: OutputFile,
     into: str | Path | None,
     staging: ExitStack,
 ) -> tuple[runtimes.Encode | None, list[str]]:
     """Stage the files. Returns their runtime, and what its user must know."""
     vocabulary = loaded.vocabulary
     if format_ == "vocab-merges":
-        return _write_vocab_merges(loaded, target, staging)
-    staged = staging.enter_context(staged_file(target))
+        folder = OutputFolder(file.path, file.command, file.inputs, file.force)
+        return _write_vocab_merges(loaded, folder, staging)
+    staged, beside = (
+        staging.enter_context(file.staged()),
+        replace(file, path=rank_map_path(file.path)),
+    )
     if format_ == "sentencepiece":
         staged.write_bytes(write_sentencepiece(vocabulary, loaded.side_files))
         return runtimes.sentencepiece_runtime(staged), []
@@ -96,9 +105,9 @@ def _write(
         ranks, rank_map = write_rank_file(vocabulary)
         staged.write_bytes(ranks)
         rank_map_path(staged).write_bytes(rank_map)
-        staging.enter_context(staged_file(rank_map_path(target))).write_bytes(rank_map)
+        staging.enter_context(beside.staged()).write_bytes(rank_map)
         runtime = runtimes.tiktoken_runtime(staged)
-        warnings = [f"Ranks are not ids. Map them through rank_to_id in {rank_map_path(target)}."]
+        warnings = [f"Ranks are not ids. Map them through rank_to_id in {beside.path}."]
     else:
         if into:
             write_into_gguf(vocabulary, Path(into), staged)
@@ -115,7 +124,7 @@ def _write(
 
 
 def _write_vocab_merges(
-    loaded: LoadedTokenizer, target: Path, staging: ExitStack
+    loaded: LoadedTokenizer, folder: OutputFolder, staging: ExitStack
 ) -> tuple[runtimes.Encode, list[str]]:
     vocabulary = loaded.vocabulary
     files = write_vocab_merges(vocabulary)
@@ -124,7 +133,8 @@ def _write_vocab_merges(
             f"{len(whole):,} of its tokens are reached only by whole-word look-up, which those "
             "files cannot ask for"
         )
-    staged = staging.enter_context(staged_folder(target, loaded.input_paths))
+    folder.check()
+    staged = staging.enter_context(folder.staged())
     write_files(staged, {**files, **loaded.side_files.files})
     try:
         plain = patterns_of(vocabulary) == (GPT2,) and not unicode_form(vocabulary)

@@ -8,13 +8,14 @@ from typing import Any
 import pyarrow as pa
 from tokenizers import Tokenizer
 
+from tokengraft.commands.shared.inputs import recipe_paths, tokenizer_paths
 from tokengraft.commands.shared.reading import capped_gain, open_host, read_survey, reading_ahead
-from tokengraft.commands.shared.record import RunRecord, input_paths
+from tokengraft.commands.shared.record import RunRecord
 from tokengraft.commands.shared.weights import carry_into_model, check_model
 from tokengraft.corpus.mixture import CorpusReader
 from tokengraft.corpus.reading import read_held_out
 from tokengraft.corpus.resources import Resources
-from tokengraft.files import check_folder, staged_folder, write_files
+from tokengraft.files import OutputFolder, write_files
 from tokengraft.formats.changes import CHANGES, list_changes, write_changes
 from tokengraft.formats.llama_cpp import recognition_warnings
 from tokengraft.formats.loading import TOKENIZER, TokenizerInput
@@ -43,11 +44,13 @@ class Grafted(TokenizerFiles):
     report: AdaptReport = field(repr=False)
     _record: RunRecord = field(repr=False)
 
-    def save(self, output: str | Path) -> AdaptReport:
+    def save(self, output: str | Path, *, force: bool = False) -> AdaptReport:
         """Write the folder that `adapt` writes, and return the report with its `output`."""
-        folder, record = Path(output).expanduser().absolute(), self._record
-        report = replace(self.report, output=folder)
-        with staged_folder(folder, record.inputs) as staged:
+        record = self._record
+        target = output_for(record.recipe, output, force).reading(*record.inputs)
+        target.check()
+        folder, report = target.path, replace(self.report, output=target.path)
+        with target.staged() as staged:
             write_files(staged, {**self.files, CHANGES: write_changes(report.changes)})
             if record.recipe.model:
                 embedded, healed = carry_into_model(record.recipe, staged, folder, record.progress)
@@ -70,6 +73,7 @@ def graft(
     *,
     workers: int | None = None,
     scheduler: str | None = None,
+    force: bool = False,
     progress: Progress | None = None,
     **keys: Any,
 ) -> Grafted:
@@ -79,27 +83,35 @@ def graft(
     be a `Dataset`, an `IterableDataset` or `{"texts": iterable}`. No argument is changed.
     """
     recipe = load_recipe({"host": host, **keys})
-    folder = Path(recipe.output) if recipe.output else None
+    folder = output_for(recipe, recipe.output, force) if recipe.output else None
     result = run_recipe(recipe, Resources(recipe.memory, workers, scheduler), progress, folder)
-    return replace(result, report=result.save(folder)) if folder else result
+    return replace(result, report=result.save(folder.path, force=force)) if folder else result
+
+
+def output_for(recipe: Recipe, output: str | Path, force: bool) -> OutputFolder:
+    command = "adapt with a model" if recipe.model else "adapt"
+    return OutputFolder(Path(output).expanduser().absolute(), command, force=force)
 
 
 def run_recipe(
-    recipe: Recipe, resources: Resources, progress: Progress | None, folder: Path | None
+    recipe: Recipe, resources: Resources, progress: Progress | None, folder: OutputFolder | None
 ) -> Grafted:
     """`folder` is where the result is meant to go, which is checked before the work starts."""
-    progress, inputs = progress or Progress(), input_paths(recipe)
+    progress, inputs = progress or Progress(), recipe_paths(recipe)
     reader = CorpusReader(resources, progress)
     if folder:
-        check_folder(folder, inputs)
+        folder.reading(*inputs).check()
     held_out = read_held_out(recipe.evaluate)
     pipeline = Future[Pipeline]()
     with reading_ahead(recipe.donors, reader, pipeline) as reads:
         loaded = open_host(recipe, progress)
         pipeline.set_result(loaded.vocabulary.pipeline)
-        inputs += [*loaded.input_paths, *check_model(recipe, loaded, folder)]
+        inputs += [
+            *tokenizer_paths(loaded),
+            *check_model(recipe, loaded, folder.path if folder else None),
+        ]
         if folder:
-            check_folder(folder, inputs)
+            folder.reading(*inputs).check()
         surveyed, notes = read_survey(recipe, loaded, reader)
         slots_wanted(recipe, surveyed.offer)  # fails before a large corpus is read
         supplies, said = zip(*(read() for read in reads), strict=True)

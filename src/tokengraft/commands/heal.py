@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from tokengraft.commands.shared.inputs import source_paths
 from tokengraft.errors import InputError
-from tokengraft.files import check_folder, staged_folder
+from tokengraft.files import OutputFolder
 from tokengraft.formats.changes import CHANGES
 from tokengraft.formats.checkpoint import open_checkpoint
 from tokengraft.model.embedding import (
@@ -13,6 +14,7 @@ from tokengraft.model.embedding import (
     copy_files,
     model_files,
     open_adapted,
+    read_embedding,
 )
 from tokengraft.model.healing.run import add_to_rows, train_rows
 from tokengraft.model.healing.state import Budget, state_path
@@ -29,22 +31,24 @@ def heal(
     tokens: int | None = None,
     minutes: float | None = None,
     device: str | None = None,
+    force: bool = False,
     progress: Progress | None = None,
 ) -> HealReport:
     """Train until `tokens` or `minutes` run out. An interrupted run resumes when called again."""
     folder, budget, corpus = Path(output), Budget(tokens, minutes), parse_sources(sources)
     checkpoint = open_checkpoint(model)
-    if not (checkpoint.folder / EMBEDDING).is_file():
+    if not read_embedding(checkpoint.folder):
         raise InputError(
             f"{model} has no {EMBEDDING}. Name a folder that `tokengraft embed` wrote."
         )
-    check_folder(folder, [checkpoint.folder])
+    target = OutputFolder(folder, "heal", [checkpoint.folder, *source_paths(corpus)], force)
+    target.check()
     check_space(checkpoint, folder)
     tokenizer, changes = open_adapted(checkpoint.folder, "embed")
     changed, report = train_rows(
         checkpoint, tokenizer, changes, corpus, budget, device, folder, progress or Progress()
     )
-    with staged_folder(folder, [checkpoint.folder]) as staged:
+    with target.staged() as staged:
         records = [checkpoint.folder / name for name in (CHANGES, EMBEDDING)]
         copy_files(
             [*tokenizer.files, *model_files(checkpoint), *records],

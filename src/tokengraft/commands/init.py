@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from tokengraft.commands.shared.inputs import source_paths, tokenizer_paths
 from tokengraft.errors import InputError
-from tokengraft.files import staged_file
+from tokengraft.files import OutputFile
 from tokengraft.formats.loading import load_tokenizer
 from tokengraft.prune import make_offer
 from tokengraft.recipe import Prune, parse_sources
@@ -28,17 +29,18 @@ def init(
     *,
     corpus: Sequence[str | Path] = (),
     pattern: str | None = None,
+    force: bool = False,
 ) -> str:
     """A starter recipe as text, also written to `output` if that is given and does not exist."""
-    if output and Path(output).exists():
-        raise InputError(f"{output} exists already. Choose another name with --output.")
     scripts, has_list = _scripts_of(language)
-    files = [file for source in parse_sources(list(corpus)) for file in source.files]
+    sources = parse_sources(list(corpus))
+    files = [file for source in sources for file in source.files]
     if not (files or has_list):
         raise InputError(
             f"wordfreq has no word list for '{language}'. Name some text with --corpus FILES."
         )
-    vocabulary = load_tokenizer(host, pattern).vocabulary
+    loaded = load_tokenizer(host, pattern)
+    vocabulary, inputs = loaded.vocabulary, source_paths(sources) + tokenizer_paths(loaded)
 
     def offered(rules: Prune) -> list[int]:
         protected = np.zeros(len(vocabulary), dtype=bool)
@@ -83,8 +85,7 @@ def init(
     header = "# See what this frees with `tokengraft plan`, and run it with `tokengraft adapt`."
     text = "\n".join([header, "version: 1", *lines, ""])
     if output:
-        with staged_file(Path(output)) as staged:
-            staged.write_text(text, encoding="utf-8")
+        OutputFile(Path(output), "init", inputs, force, recorded=False).write(text.encode())
     return text
 
 

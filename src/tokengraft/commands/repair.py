@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from tokengraft.commands.shared.inputs import source_paths, tokenizer_paths
 from tokengraft.commands.shared.inspection import Subject, open_subject
 from tokengraft.corpus.reading import read_held_out
 from tokengraft.errors import InputError
-from tokengraft.files import check_folder, staged_folder, write_files
+from tokengraft.files import OutputFolder, write_files
 from tokengraft.formats.changes import CHANGES, list_changes, write_changes
 from tokengraft.formats.loading import TOKENIZER, TokenizerInput
 from tokengraft.formats.shipped import tokenizer_files
@@ -29,18 +30,22 @@ def repair(
     *,
     text: Sequence[SourceInput] = (),
     pattern: str | None = None,
+    force: bool = False,
     progress: Progress | None = None,
 ) -> RepairReport:
     """Append the merges that dead tokens lack. Without `output`, only say what would change."""
     progress = progress or Progress()
-    texts = {held.name: held.lines for held in read_held_out(parse_sources(text))} or PROBE
+    sources = parse_sources(text)
+    texts = {held.name: held.lines for held in read_held_out(sources)} or PROBE
     with progress.stage("read"):
         subject = open_subject(tokenizer, pattern)
     loaded, old = subject.tokenizer, subject.tokenizer.vocabulary
     host = Host(loaded.name, old, _usable_engine(subject), loaded.side_files.named_ids(old))
     folder = Path(output) if output else None
-    if folder:
-        check_folder(folder, loaded.input_paths)
+    inputs = source_paths(sources) + tokenizer_paths(loaded)
+    target = OutputFolder(folder, "repair", inputs, force) if folder else None
+    if target:
+        target.check()
 
     with progress.stage("judge"):
         verdicts = judge_tokens(old, host.engine)
@@ -50,10 +55,10 @@ def repair(
         files, left_out = tokenizer_files(revival.vocabulary, revival.ids, loaded)
         report = prove_revival(revival, Engine(files[TOKENIZER], "the repaired tokenizer"), texts)
 
-    if folder:
+    if target:
         origins = {token: {"role": "bridge"} for token in revival.ids.grafted}
         changes = list_changes(old, host.engine, revival.vocabulary, revival.ids, origins)
-        with staged_folder(folder, loaded.input_paths) as staged:
+        with target.staged() as staged:
             write_files(staged, {**files, CHANGES: write_changes(changes)})
     mended = [finding for finding in subject.structure if finding.reason in _MENDED_BY_WRITING]
     return replace(report, output=folder, mended=mended, warnings=left_out + report.warnings)

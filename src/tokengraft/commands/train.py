@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from tokengraft.commands.shared.inputs import source_paths, tokenizer_paths
 from tokengraft.corpus.mixture import CorpusReader
 from tokengraft.corpus.resources import Resources
 from tokengraft.donor.from_nothing import blank_like, grow
 from tokengraft.errors import CheckError, InputError
-from tokengraft.files import check_folder, expand_all, staged_folder, write_files
+from tokengraft.files import OutputFolder, write_files
 from tokengraft.formats.loading import TOKENIZER, TokenizerInput, load_tokenizer
 from tokengraft.formats.pipelines import bpe, byte_level_settings, spaced_settings
 from tokengraft.formats.side_files import SideFiles
@@ -31,6 +32,7 @@ def train(
     memory: int | str = DEFAULT_MEMORY,
     workers: int | None = None,
     scheduler: str | None = None,
+    force: bool = False,
     progress: Progress | None = None,
 ) -> TrainReport:
     """Train a tokenizer of `tokens` entries with the host's pipeline and special tokens.
@@ -40,7 +42,7 @@ def train(
     checked, folder, progress = parse_sources(sources), Path(output), progress or Progress()
     if not checked or (host is not None and characters):
         raise InputError("Name a corpus, and either a host to follow or --characters, not both.")
-    inputs = expand_all([p for s in checked for p in (*s.files, *s.counts, *s.frequencies)])
+    inputs = source_paths(checked)
     if host is None:
         spec = (
             spaced_settings(bpe(byte_fallback=True)) if characters else byte_level_settings([O200K])
@@ -53,9 +55,10 @@ def train(
                 f"{loaded.name} is not a plain BPE, which is all that `train` makes. Name another "
                 "host."
             )
-        inputs += loaded.input_paths
+        inputs += tokenizer_paths(loaded)
         blank, named = blank_like(loaded.vocabulary.pipeline), loaded.side_files.named_tokens
-    check_folder(folder, inputs)
+    target = OutputFolder(folder, "train", inputs, force)
+    target.check()
     if tokens <= len(blank):
         raise InputError(
             f"{tokens:,} tokens leave no room beside {len(blank):,} special and byte tokens. "
@@ -72,7 +75,7 @@ def train(
         raise CheckError(f"{len(unbuilt):,} trained tokens are dead; please report this.")
 
     config = {role: t for role, t in named.items() if role.endswith("_token") and t in trained.ids}
-    with staged_folder(folder, inputs) as staged:
+    with target.staged() as staged:
         write_files(staged, {TOKENIZER: source, **SideFiles().with_config(**config).for_output()})
     short = [f"The corpus has enough for only {len(trained):,} tokens."] * (len(trained) < tokens)
     return TrainReport(

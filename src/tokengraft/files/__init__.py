@@ -9,8 +9,10 @@ from tokengraft.files.decoding import (
 )
 from tokengraft.files.hashes import content_hash
 from tokengraft.files.hub import hub_advice, locate
+from tokengraft.files.output import OutputFile, OutputFolder
 from tokengraft.files.paths import expand, expand_all
 from tokengraft.files.small import (
+    check_version,
     dump_json,
     json_as_utf8,
     parse_json,
@@ -19,9 +21,6 @@ from tokengraft.files.small import (
     refuse_placeholder,
 )
 from tokengraft.files.staging import (
-    check_apart,
-    check_folder,
     staged_file,
-    staged_folder,
     write_files,
 )

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -61,3 +62,13 @@ def read_json(path: Path, limit: int) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise InputError(f"{path} is not a JSON object. Download or save it again.")
     return value
+
+
+def check_version(record: Mapping[str, Any], name: object, newest: int) -> None:
+    """Refuse a stored file that a later release wrote."""
+    version = record.get("format_version", 1)
+    if type(version) is not int or version > newest:
+        raise InputError(
+            f"{name} has version {str(version)[:20]}, and this release reads up to {newest}. "
+            "Upgrade tokengraft."
+        )

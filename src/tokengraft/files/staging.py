@@ -2,12 +2,11 @@
 
 import ctypes
 import glob
-import json
 import os
 import shutil
 import sys
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -15,46 +14,7 @@ from filelock import FileLock, Timeout
 
 from tokengraft.errors import InputError
 
-MANIFEST = "tokengraft.json"
-_LITTER = frozenset({".DS_Store", "Thumbs.db"})
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
-
-
-def check_apart(output: Path, inputs: Iterable[Path]) -> None:
-    """Refuse an output that is one of the inputs, or holds one."""
-    target = output.resolve()
-    for path in inputs:
-        if path.resolve().is_relative_to(target):
-            raise InputError(f"The output {output} would overwrite {path}. Choose another output.")
-
-
-def check_folder(output: Path, inputs: Iterable[Path] = ()) -> None:
-    """Refuse a folder that holds anything but an earlier output of ours."""
-    check_apart(output, inputs)
-    nearest = next(path for path in (output, *output.absolute().parents) if path.exists())
-    if not nearest.is_dir():
-        raise InputError(f"The output {output} cannot be a folder: {nearest} is a file. Move it.")
-    if not os.access(nearest if nearest != output else output.resolve().parent, os.W_OK):
-        raise InputError(f"The output {output} cannot be written. Choose another folder.")
-    if not output.exists():
-        return
-    ours = {MANIFEST}
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        ours |= set(json.loads((output / MANIFEST).read_bytes())["files"])
-    foreign = next((name for name in _files_in(output) if name not in ours), None)
-    if foreign:
-        raise InputError(
-            f"The output {output} holds {foreign}, which tokengraft did not write. "
-            "Choose a new folder, or move that away."
-        )
-    if Path.cwd().is_relative_to(output.resolve()):
-        raise InputError(f"The output {output} is the working directory. Name a folder inside it.")
-
-
-def _files_in(folder: Path) -> Iterator[str]:
-    for path in folder.rglob("*"):
-        if (path.is_symlink() or not path.is_dir()) and path.name not in _LITTER:
-            yield path.relative_to(folder).as_posix()
 
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
@@ -101,17 +61,13 @@ def staged_file(output: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def staged_folder(output: Path, inputs: Iterable[Path] = ()) -> Iterator[Path]:
+def staged_folder(output: Path) -> Iterator[Path]:
     """A folder to fill, which replaces `output` if the block ends without an error."""
-    check_folder(output, inputs)
     target = output.resolve()
     with _scratch_beside(target) as scratch:
         staged = scratch / "new"
         staged.mkdir()
         yield staged
-        manifest = {"format_version": 1, "files": sorted(set(_files_in(staged)) - {MANIFEST})}
-        (staged / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", encoding="utf-8")
-        check_folder(output)  # something may have been put there during a long run
         if not target.exists():
             staged.rename(target)
         elif not _exchange(staged, target):

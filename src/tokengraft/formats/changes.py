@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tokengraft.errors import InputError
-from tokengraft.files import dump_json, read_json
+from tokengraft.files import check_version, dump_json, read_json
 from tokengraft.vocab import Engine, IdPlan, Vocabulary
 
 CHANGES = "changes.json"
@@ -53,9 +53,8 @@ def read_changes(folder: Path) -> Changes:
     if not path.is_file():
         raise InputError(f"{folder} has no {CHANGES}. Name a folder that `tokengraft adapt` wrote.")
     data = read_json(path, _MAX_BYTES)
+    check_version(data, path, CHANGES_VERSION)
     try:
-        if data["format_version"] > CHANGES_VERSION:
-            raise InputError(f"{path} has version {data['format_version']}. Upgrade tokengraft.")
         pieces = {int(entry["id"]): list(map(int, entry["pieces"])) for entry in data["added"]}
         return Changes(str(data["host_fingerprint"]), str(data["fingerprint"]), pieces)
     except (KeyError, TypeError, ValueError):

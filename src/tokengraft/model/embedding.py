@@ -5,12 +5,13 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tokengraft.arrays import Ragged
 from tokengraft.errors import InputError
-from tokengraft.files import dump_json, write_files
+from tokengraft.files import check_version, dump_json, read_json, write_files
 from tokengraft.formats.changes import CHANGES, Changes, read_changes
 from tokengraft.formats.checkpoint import Checkpoint, Tensor
 from tokengraft.formats.loading import LoadedTokenizer, load_tokenizer
@@ -35,6 +36,13 @@ def open_adapted(folder: Path, made_by: str = "adapt") -> tuple[LoadedTokenizer,
     return tokenizer, changes
 
 
+def read_embedding(folder: Path) -> dict[str, Any]:
+    """The record that `embed` left in a folder, or nothing."""
+    record = read_json(folder / EMBEDDING, 256 << 20) if (folder / EMBEDDING).is_file() else {}
+    check_version(record, folder / EMBEDDING, EMBEDDING_VERSION)
+    return record
+
+
 def copy_files(paths: Iterable[Path], source: Path, folder: Path) -> None:
     write_files(folder, {str(path.relative_to(source)): path.read_bytes() for path in paths})
 
@@ -56,8 +64,8 @@ def model_tokenizer(checkpoint: Checkpoint, host: str, adapted: str | None = Non
         raise InputError(
             f"The model needs its tokenizer beside it, to show that it is the host's. {error}"
         ) from None
-    record = checkpoint.folder / EMBEDDING
-    stale = record.is_file() and vocabulary.fingerprint.encode() not in record.read_bytes()
+    record = read_embedding(checkpoint.folder)
+    stale = record and vocabulary.fingerprint not in record.values()
     if stale or (vocabulary.fingerprint == adapted != host):
         raise InputError(
             f"{checkpoint.name} has been embedded already. Start from the host's own model."

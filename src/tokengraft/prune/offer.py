@@ -23,6 +23,16 @@ class Offer:
     order: list[int]
     demanded: int  # so many at the head must go: wiped scripts and tokens named for removal
     held_back: dict[str, int]  # per wiped script, tokens that are protected or that others need
+    # Ids to append, which are used before any victim. Below zero: ids to give up for good.
+    extra: int = 0
+
+    @property
+    def slots(self) -> int:
+        return len(self.order) + self.extra
+
+    def victims(self, slots: int) -> list[int]:
+        """What must go to make room for so many tokens. A hole in the ids may stand in `order`."""
+        return self.order[: max(slots - self.extra, self.demanded)]
 
 
 def make_offer(

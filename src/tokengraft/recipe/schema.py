@@ -54,7 +54,7 @@ class HeldOut:
 
 
 class Prune(Section):
-    keep: dict[str, Share] = {}
+    keep: dict[str, Share] = Field(default={})
     only: Scripts = ()
     tail: Annotated[Count, Field(ge=0)] = 0
     spare: Scripts | None = None
@@ -131,7 +131,7 @@ class Recipe(Section):
     heal: Healing | None = None
     memory: Size = DEFAULT_MEMORY
     output: Text | None = None
-    provenance: dict[str, Any] = {}  # written into resolved recipes, and ignored when read
+    provenance: dict[str, Any] = Field(default={})  # of resolved recipes; ignored when read
 
     @property
     def donor_scripts(self) -> frozenset[str]:

@@ -28,7 +28,7 @@ def settle(host: Vocabulary, grown: Vocabulary, pruned: Sequence[int]) -> tuple[
     of_host, of_grown = final[:size].copy(), np.concatenate([final[:size], final[places]])
     of_host[freed] = of_grown[list(pruned)] = -1
     plan = IdPlan(int(in_use.sum()), of_host, frozenset(pruned), final[places].tolist())
-    if plan.size == size:
+    if plan.size == size and None not in map(host.spellings.__getitem__, pruned):
         return grown.renumbered(of_grown, size), plan
     # The engine numbers added tokens from the model's end, unless the model lists them too.
     settled = replace(grown, tokens=grown.spellings).renumbered(of_grown, plan.size)

@@ -60,7 +60,7 @@ def slots_wanted(recipe: Recipe, offer: Offer) -> int:
 
 
 def _check_refilled(offer: Offer, filled: int) -> None:
-    if filled < offer.demanded:
+    if filled < offer.demanded + min(offer.extra, 0):
         raise InputError(
             f"`prune` wipes {offer.demanded:,} tokens, but the donors fill only {filled:,} slots. "
             "Raise their `tokens`, give them more text, or keep a share above 0."
@@ -73,15 +73,18 @@ def allocate(host: Vocabulary, offer: Offer, slots: int, claims: Sequence[Claim]
     When they run short the last victims are given back, and all is chained again against that host.
     """
     while True:
-        grafts = _run_in_order(host.without(offer.order[:slots]), slots, claims)
+        pruned = host.without(offer.victims(slots))
+        grafts = _run_in_order(pruned, slots, claims)
         filled = sum(len(graft.entries) for graft in grafts)
-        if filled == slots or slots == offer.demanded:
+        if filled == slots or offer.victims(filled) == offer.victims(slots):
             break
-        slots = max(filled, offer.demanded)
+        slots = max(filled, offer.demanded + offer.extra)
         # A donor that ran short keeps what it filled; the others keep their parts.
         claims = [replace(c, tokens=len(g.entries)) for c, g in zip(claims, grafts, strict=True)]
     _check_refilled(offer, filled)
-    vocabulary, ids = settle(host, grafts[-1].vocabulary, offer.order[:slots])
+    vocabulary, ids = settle(
+        host, grafts[-1].vocabulary if grafts else pruned, offer.victims(slots)
+    )
     return Allocation(vocabulary, ids, [replace(graft, vocabulary=vocabulary) for graft in grafts])
 
 

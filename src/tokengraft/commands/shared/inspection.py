@@ -1,11 +1,8 @@
 """Opening any tokenizer for inspection, also one that the engine refuses."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from tokengraft.errors import InputError
-from tokengraft.files import check_apart, staged_file
 from tokengraft.formats.loading import LoadedTokenizer, TokenizerInput, load_tokenizer
 from tokengraft.formats.shipped import disagreements
 from tokengraft.formats.tokenizer_json import Fault, write_tokenizer
@@ -41,16 +38,3 @@ def open_subject(reference: TokenizerInput, pattern: str | None) -> Subject:
 def _with_declared_ids(vocabulary: Vocabulary) -> Vocabulary:
     """Added tokens as entries of the model, which is the only way to pin their ids."""
     return replace(vocabulary, tokens=vocabulary.spellings)
-
-
-def check_report_paths(
-    paths: Iterable[str | Path | None], tokenizers: Iterable[LoadedTokenizer]
-) -> None:
-    own = [file for tokenizer in tokenizers for file in tokenizer.files]
-    for path in filter(None, paths):
-        check_apart(Path(path), own)
-
-
-def write_report(path: str | Path, text: str, encoding: str = "utf-8") -> None:
-    with staged_file(Path(path)) as staged:
-        staged.write_bytes(text.encode(encoding, "backslashreplace"))

@@ -1,6 +1,5 @@
 """The resolved recipe that an output carries: it runs again as it is, and says what was used."""
 
-import os
 import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,23 +9,11 @@ from pathlib import Path
 import unicodedataplus
 import yaml
 
-from tokengraft.files import expand_all
 from tokengraft.progress import Progress
 from tokengraft.recipe import Recipe
 from tokengraft.results import Finding
 
 _PACKAGES = ("tokengraft", "tokenizers", "wordfreq", "pyarrow", "numba")
-
-
-def input_paths(recipe: Recipe) -> list[Path]:
-    """Every local file and folder that a recipe reads."""
-    patterns = [p for s in recipe.sources for p in (*s.files, *s.frequencies, *s.counts)]
-    patterns += [pattern for donor in recipe.donors for pattern in donor.words]
-    names = [recipe.host, recipe.model, *(donor.tokenizer for donor in recipe.donors)]
-    names += [source.dataset for source in recipe.sources]
-    return expand_all(patterns) + [
-        Path(name) for name in names if isinstance(name, str) and os.path.exists(name)
-    ]
 
 
 def _version(package: str) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tokengraft.errors import InputError
-from tokengraft.files import staged_file
+from tokengraft.files import check_version, staged_file
 
 if TYPE_CHECKING:
     from tokengraft.model.healing.healer import Healer
@@ -62,9 +62,10 @@ class SavedState:
         try:
             with safe_open(self.path, "pt") as file:
                 record = json.loads(file.metadata()["tokengraft"])
-        except (OSError, SafetensorError, KeyError, TypeError):
+        except (OSError, SafetensorError, KeyError, TypeError, ValueError):
             return Run()
-        if (record["format_version"], record["identity"]) != (STATE_VERSION, self.identity):
+        check_version(record, self.path, STATE_VERSION)
+        if record.get("identity") != self.identity:
             return Run()
         healer.restore(load_file(self.path))
         return Run(**record["run"])
