@@ -5,8 +5,6 @@ from dataclasses import replace
 
 import pytest
 import yaml
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from support import hosts, text
 from support.promises import assert_promises
 from transformers import AutoTokenizer
@@ -36,38 +34,6 @@ def test_every_kind_of_host_gains_and_keeps_the_promises(recipe, small_host, kin
     assert not any(each.lines_changed for each in report.probe)
     dead = [{f.token for f in tokengraft.audit(t).dead} for t in (small_host(kind), report.output)]
     assert dead[1] <= dead[0]
-
-
-@settings(max_examples=40)
-@given(
-    kind=st.sampled_from(hosts.KINDS),
-    seed=st.integers(0, 99),
-    host_size=st.integers(500, 1200),
-    keep=st.sampled_from([0.1, 0.5, 1]),
-    tail=st.integers(20, 200),
-    donor=st.sampled_from(["continue", "bpe", "bytes", "fallback", "unigram"]),
-    script=st.sampled_from(
-        [("Cyrillic", text.CYRILLIC), ("Ethiopic", text.ETHIOPIC), ("Greek", text.GREEK)]
-    ),
-    extra=st.lists(
-        st.text(text.LATIN + text.HAN + text.CYRILLIC + " \n.1é😀", max_size=30), max_size=20
-    ),
-)
-def test_promises_on_random_hosts_and_donors(
-    tmp_path_factory, small_host, kind, seed, host_size, keep, tail, donor, script, extra
-):
-    folder = tmp_path_factory.mktemp("random")
-    host = hosts.save(hosts.train_host(kind, host_size, seed), folder / "host")
-    name, letters = script if donor in ("continue", "bpe") else ("Cyrillic", text.CYRILLIC)
-    lines = text.lines(letters, 5 + seed * 3, seed)
-    source = {"method": donor, "corpus": [{"text": "\n".join(lines)}]}
-    if donor in hosts.KINDS:
-        source = {"tokenizer": str(small_host(donor))}
-    prune = {"keep": {"Han": keep}, "tail": tail}
-    tokengraft.adapt(
-        {"host": host, "prune": prune, "donors": [{"scripts": name, **source}]}, folder / "out"
-    )
-    assert_promises(host, folder / "out", [*ALL_SCRIPTS, *lines[:20], *extra], [name])
 
 
 def test_the_output_opens_in_transformers_with_the_same_chat(recipe, small_host):

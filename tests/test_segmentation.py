@@ -18,7 +18,6 @@ from tokengraft.unicode.scripts import (
     split_partial,
     token_scripts,
 )
-from tokengraft.vocab.guard import segmentations
 from tokengraft.vocab.pipeline import Pipeline
 from tokengraft.vocab.pretokenize import PreTokenizer
 from tokengraft.vocab.split_patterns import BY_NAME, DEEPSEEK3
@@ -33,7 +32,7 @@ def test_encoders_agree_with_the_engine(small_host, kind):
     lines = text.lines(text.LATIN, 60, seed=1) + text.lines(text.GREEK, 60, seed=1)
     split = host.vocabulary.pipeline.pre_tokens
     batches = [Ragged.of_bytes(split(line)) for line in lines]
-    ours = [pieces.values.tolist() for pieces in segmentations(host.vocabulary, batches)]
+    ours = [host.vocabulary.segmenter()(batch).values.tolist() for batch in batches]
     known = [(a, b) for a, b in zip(ours, host.engine.encode(lines), strict=True) if min(a) >= 0]
     assert len(known) > 100
     assert all(a == b for a, b in known)
@@ -43,6 +42,8 @@ PIPELINES = [
     *(byte_level_settings([p], normalizer="NFC") for p in sorted(set(BY_NAME.values()))),
     byte_level_settings(DEEPSEEK3),
     byte_level_settings(["[а-б]+|Г"]),
+    byte_level_settings([r"аб|ва(?=ї)| ?\p{L}{1,4}"]),
+    {"normalizer": {"type": "Replace", "pattern": {"String": "аб"}, "content": "-"}},
     {"normalizer": {"type": "NFKC"}, "pre_tokenizer": {"type": "Metaspace", "replacement": "▁"}},
     {"normalizer": {"type": "Lowercase"}, "pre_tokenizer": {"type": "Whitespace"}},
 ]
@@ -68,7 +69,7 @@ def test_counted_chunks_encode_as_their_lines_do(small_host, kind):
     counts = count_chunks(["\n".join(lines).encode()])
     tally = Counter()
     for texts, weights in PreTokenizer(host.vocabulary.pipeline).split(counts.batches()):
-        (pieces,) = segmentations(host.vocabulary, [texts])
+        pieces = host.vocabulary.segmenter()(texts)
         for row, weight in zip(pieces.rows(), weights.tolist(), strict=True):
             tally.update({token: weight * row.count(token) for token in row})
     assert tally == Counter(token for ids in host.engine.encode(lines) for token in ids)

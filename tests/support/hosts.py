@@ -15,8 +15,11 @@ from tokenizers import (
 )
 
 from support import text
-from tokengraft.vocab.split_patterns import LLAMA3
 
+LLAMA3 = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 BPE_KINDS = ("bytes", "lookup", "fallback", "prepend", "characters")
 KINDS = (*BPE_KINDS, "unigram", "wordpiece")
 FALLBACK = [f"<0x{byte:02X}>" for byte in range(256)]

@@ -26,10 +26,15 @@ def assert_promises(host, adapted, texts, scripts=("Cyrillic",)):
         assert spec_of(host)[part] == spec_of(adapted)[part]
     assert unbuilt(adapted) <= unbuilt(host)
 
+    drops_unknowns = getattr(before.model, "unk_token", "") is None
     for text in texts:
         was, now = (t.encode(text, add_special_tokens=False) for t in (before, after))
-        if "<unk>" not in map(before.id_to_token, was.ids):
-            assert after.decode(now.ids, False) == before.decode(was.ids, False)
+        old_text, new_text = before.decode(was.ids, False), after.decode(now.ids, False)
+        if drops_unknowns and set(text) - set(old_text):
+            characters = iter(new_text)
+            assert all(character in characters for character in old_text)
+        elif "<unk>" not in map(before.id_to_token, was.ids):
+            assert new_text == old_text
         is_donors = any(unicodedataplus.script(character) in scripts for character in text)
         if not is_donors and all(before.id_to_token(index) in new for index in was.ids):
             assert now.ids == was.ids

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from tokengraft.donor.obstacles import pipeline_obstacle
 from tokengraft.rechain import Candidate, Graft, Role, rechain
 from tokengraft.unicode.token_rule import TokenRule
 from tokengraft.vocab import Guard, Vocabulary
@@ -22,6 +23,8 @@ def graft_characters(
         Candidate(form + text, weight * max(len(text) - 1, 1), Role.CHARACTER)
         for text, weight in own.items()
         for form in forms
+        # WordPiece cuts before a full stop or a Han character, so those never continue a word.
         if rule.fits_word(text)
+        and not (len(forms) > 1 and pipeline_obstacle(form + text, vocabulary))
     ]
     return rechain(vocabulary, candidates, slots, lambda t: t in leads or rule.owns(t), guard)

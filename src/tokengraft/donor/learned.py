@@ -52,6 +52,8 @@ class LearnedDonor:
         if room > 0:
             phrases = self._phrases(graft.vocabulary, room, guard, advance)
             graft = graft.then(rechain(graft.vocabulary, phrases, room, self.rule.owns, guard))
+            if left := slots - len(graft.entries):  # the share is a ceiling
+                graft = graft.then(self._words(graft.vocabulary, left, guard, advance))
         room = slots - len(graft.entries)
         if room > 0:
             graft = graft.then(

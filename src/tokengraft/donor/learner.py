@@ -68,7 +68,7 @@ def learn_merges(
     A gain is the pair's count when it was merged, over `total`; later merges take some of it.
     """
     texts, joins = list(vocabulary.texts), list[Join]()
-    spelling, ids, reserved = vocabulary.alphabet.spelling, vocabulary.ids, vocabulary.reserved
+    spelling, ids, reserved = vocabulary.alphabet.spelling, vocabulary.all_ids, vocabulary.reserved
     pairs = PairCounts(*words, symbols=2 * len(vocabulary) + slots)
     while slots > 0 and (best := next(pairs, None)):
         left, right, count = best

@@ -6,12 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tokengraft.donor.characters import graft_characters
+from tokengraft.donor.obstacles import pipeline_obstacle
 from tokengraft.progress import Advance
 from tokengraft.rechain import Candidate, Graft, Outcome, rechain
 from tokengraft.unicode.token_rule import MAX_TOKEN_BYTES, TokenRule
-from tokengraft.vocab import Guard, Pipeline, Vocabulary
-
-_LEFT_CONTEXTS = ("", "a", "\n", "1")
+from tokengraft.vocab import Guard, Vocabulary
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +66,6 @@ class ReadyMadeDonor:
         rule: TokenRule,
         misfit: Callable[[bytes], Outcome | None],
     ) -> "ReadyMadeDonor":
-        pipeline = host.pipeline
         added = [a["content"].encode() for a in host.added_tokens if a["content"]]
         by_start: dict[bytes, list[bytes]] = {}
         for content in added:
@@ -78,7 +76,7 @@ class ReadyMadeDonor:
                 refused[text] = Outcome.FOREIGN
             elif any(c in text for s, contents in by_start.items() if s in text for c in contents):
                 refused[text] = Outcome.SHADOWED
-            elif obstacle := _pipeline_obstacle(text, pipeline, host) or misfit(text):
+            elif obstacle := pipeline_obstacle(text, host) or misfit(text):
                 refused[text] = obstacle
         candidates = [Candidate(text, gain) for text, gain in gains.items() if text not in refused]
         return cls(rule, candidates, refused)
@@ -110,18 +108,3 @@ def _zipf(count: int) -> list[float]:
 
 def _is_whole(text: bytes) -> bool:
     return text.decode(errors="ignore").encode() == text
-
-
-def _pipeline_obstacle(text: bytes, pipeline: Pipeline, host: Vocabulary) -> Outcome | None:
-    """Why no pre-token of the host holds this text, unless one does."""
-    decoded = text.decode()
-    if len(decoded) > host.longest_word - 1:
-        return Outcome.NO_WORD
-    for left in _LEFT_CONTEXTS:
-        pre_tokens = pipeline.pre_tokens(left + decoded)
-        # WordPiece marks a piece inside a word, so something must be able to stand before it.
-        start = 2 if host.alphabet.continuation and not text.startswith(b" ") else 0
-        if any(text in pre_token[start:] for pre_token in pre_tokens):
-            return None
-    kept = text.replace(b" ", b"") in b"".join(pipeline.pre_tokens(decoded)).replace(b" ", b"")
-    return Outcome.SPLIT if kept else Outcome.REWRITTEN

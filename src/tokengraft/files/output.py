@@ -64,7 +64,7 @@ class OutputFolder(Output):
     def check(self) -> None:
         if Path.cwd().is_relative_to(self.path.resolve()):
             raise InputError(
-                f"The output {self.path} is or holds the working directory. Name a folder inside it."
+                f"The output {self.path} holds the working directory. Name a folder inside it."
             )
         self._check_place()
         if self.path.exists() and not self.path.is_dir():

@@ -96,7 +96,9 @@ class _Chainer:
     def _existing(self, text: bytes) -> int | None:
         """Two finished pieces never spell a live token, so this finds only unbuilt ones."""
         if text not in self._known:
-            self._known[text] = self._vocabulary.ids.get(self._vocabulary.alphabet.spelling(text))
+            self._known[text] = self._vocabulary.all_ids.get(
+                self._vocabulary.alphabet.spelling(text)
+            )
         return self._known[text]
 
     def _text(self, piece: int) -> bytes:

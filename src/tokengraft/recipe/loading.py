@@ -106,6 +106,7 @@ def _checked(model: type[Model], data: dict[str, Any], origin: _Origin) -> Model
         # A list whose only entry is wrong is reported as empty too, which would mislead.
         details = [d for d in error.errors() if d["type"] != "too_short" or not d["input"]]
         details.sort(key=lambda detail: detail["type"] != "extra_forbidden")
+        details = [d for d in details if d["loc"] == ("version",)] or details  # the cause of all
         problems = [origin.describe(detail["loc"], _explain(detail)) for detail in details[:5]]
         raise InputError("\n".join(problems)) from None
     valid.pop("provenance", None)

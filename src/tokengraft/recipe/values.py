@@ -87,7 +87,8 @@ def _name_or_object(value: Any) -> str | Held:
 
 def _iterable(value: Any) -> Held:
     held = value if isinstance(value, Held) else Held(value)
-    if isinstance(held.value, str | bytes) or not isinstance(held.value, Iterable):
+    has_rows = isinstance(held.value, Iterable) or hasattr(held.value, "columns")
+    if isinstance(held.value, str | bytes) or not has_rows:
         raise ValueError(
             f"a value of type {type(held.value).__name__} is no corpus. Give a Dataset or an "
             "iterable of strings. One string goes under `text`, and a path under `files`"

@@ -1,6 +1,6 @@
 """The first half of an operation, and all that `plan` needs: what must stay, and what may go."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from tokengraft.arrays import Ragged
@@ -21,6 +21,7 @@ class Hints:
 
     guards: Sequence[Sequence[WordCounts]]  # for each donor
     protected: Sequence[WordCounts] = ()
+    used: Collection[int] = ()  # the tokens that the engine found in both
     untrained: Sequence[int] = ()
 
 
@@ -67,7 +68,8 @@ def survey(host: Host, recipe: Recipe, hints: Hints, progress: Progress) -> Surv
         protected = tokens_used(vocabulary, [b for t in (*guards, wanted) for b in t.pre_tokens])
         for ids in host.engine.iterate(template.sample + wanted.sample):
             protected[ids] = True
-        protected[[*named_ids(vocabulary, rules.protect, "prune.protect"), *host.named_ids]] = True
+        protected[named_ids(vocabulary, rules.protect, "prune.protect")] = True
+        protected[[*host.named_ids, *hints.used]] = True
         dead = judge_tokens(vocabulary, host.engine, thorough=False).deaths if rules.tail else {}
         offer = make_offer(
             vocabulary, rules, recipe.donor_scripts, protected, dead, hints.untrained

@@ -10,8 +10,24 @@ from tokengraft.vocab.lattice import Lattice
 from tokengraft.vocab.vocabulary import Vocabulary
 
 
-def segmentations(vocabulary: Vocabulary, batches: Sequence[Ragged]) -> Iterator[Ragged]:
-    return map(vocabulary.segmenter(), batches) if batches else iter(())
+def segmentations(
+    vocabulary: Vocabulary, batches: Sequence[Ragged]
+) -> Iterator[tuple[Ragged, Ragged]]:
+    """Batches of pre-tokens with their pieces. A character without a token is a negative symbol.
+
+    A model without an unknown token drops such a character and merges across the gap, so there
+    each batch comes a second time, without them.
+    """
+    drops = vocabulary.unknown_id is None and not vocabulary.byte_fallback
+    if not batches:
+        return
+    segment = vocabulary.segmenter()
+    for batch in batches:
+        yield batch, (pieces := segment(batch))
+        if drops and len(rows := np.flatnonzero(pieces.any(pieces.values < 0))):
+            spelled = pieces.take(rows).rows()
+            left = [b"".join(vocabulary.texts[p] or b"" for p in row if p >= 0) for row in spelled]
+            yield batch.take(rows), segment(Ragged.of_bytes(left))
 
 
 def tokens_used(vocabulary: Vocabulary, batches: Sequence[Ragged]) -> np.ndarray:
@@ -20,7 +36,7 @@ def tokens_used(vocabulary: Vocabulary, batches: Sequence[Ragged]) -> np.ndarray
     looked_up: dict[bytes | None, int] = {}
     if batches and vocabulary.looks_up_words:
         looked_up = {text: index for index, text in enumerate(vocabulary.texts)}
-    for batch, pieces in zip(batches, segmentations(vocabulary, batches), strict=True):
+    for batch, pieces in segmentations(vocabulary, batches):
         used[pieces.values[pieces.values >= 0]] = True
         if looked_up:
             split = batch.take(np.flatnonzero(pieces.lengths > 1)).byte_rows()
@@ -37,7 +53,7 @@ class Guard:
     @cached_property
     def _encoded(self) -> tuple[np.ndarray, frozenset[int]]:
         pairs, symbols = [np.zeros(0, dtype=np.int64)], set[int]()
-        for pieces in segmentations(self._vocabulary, self._pre_tokens):
+        for _, pieces in segmentations(self._vocabulary, self._pre_tokens):
             values = pieces.values.astype(np.int64)
             follows = np.ones(len(values) + 1, dtype=bool)
             follows[pieces.offsets] = False

@@ -2,11 +2,12 @@
 
 Asking the engine costs some ten microseconds a chunk. But it treats the characters of one class
 alike, so chunks of one *shape* (their sequence of classes) are cut in the same places, and it is
-asked once per shape. Chunks that it might rewrite are put to it one by one.
+asked once per shape. Chunks that it might rewrite or tell apart are put to it one by one.
 """
 
 import threading
 from collections.abc import Iterable
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -14,6 +15,7 @@ import unicodedataplus as ucd
 
 from tokengraft.arrays import Ragged, Tally, Weighted, compiled, in_parallel, offsets_of, spans
 from tokengraft.unicode.scripts import CODE_POINTS, code_points
+from tokengraft.vocab.exact_cuts import ExactCutter, marked_characters, names_letters
 from tokengraft.vocab.pipeline import Pipeline
 
 _UNSEEN, _REWRITTEN = 0, 1
@@ -28,6 +30,7 @@ class PreTokenizer:
         self._pipeline = pipeline
         kinds = {stage.get("type") for stage in pipeline.normalizers}
         self._composes = bool(kinds - {"Replace", "Prepend", "Strip"})
+        self._marked, self._by_shape = marked_characters(pipeline), not names_letters(pipeline)
         self._class_of = np.zeros(CODE_POINTS, dtype=np.uint16)
         self._runs_whole = np.zeros(1 << 16, dtype=bool)
         self._classes: dict[object, int] = {}
@@ -65,17 +68,27 @@ class PreTokenizer:
 
         rows = np.flatnonzero(unaligned[shape_of])
         asked = [
-            self._pipeline.pre_tokens_in_line(chunk.decode())
-            for chunk in chunks.take(rows).byte_rows()
+            self._cutter(text).pre_tokens_in_line(text)
+            for text in map(bytes.decode, chunks.take(rows).byte_rows())
         ]
         slow = Ragged.of_bytes([piece for pieces in asked for piece in pieces])
         slow_origins = np.repeat(rows, np.array([len(pieces) for pieces in asked], dtype=int))
         return Ragged.concatenate([quick, slow]), np.concatenate([origins, slow_origins])
 
+    @cached_property
+    def _exact(self) -> ExactCutter:
+        return ExactCutter(self._pipeline)
+
+    def _cutter(self, chunk: str) -> Pipeline | ExactCutter:
+        plain = self._marked.isdisjoint(chunk + self._pipeline.normalize(chunk))
+        return self._pipeline if plain else self._exact
+
     def _class_for(self, character: str) -> int:
         """Characters share a class when Unicode and the engine see no difference in them."""
         split = self._pipeline.pre_tokens
         category = ucd.category(character)
+        if character in self._marked or not self._by_shape:
+            return _REWRITTEN
         if character != " ":
             may_compose = ucd.combining(character) or category[0] == "M" or _is_jamo(character)
             kept = character.encode() in b"".join(split(f"x{character}x"))
@@ -87,8 +100,8 @@ class PreTokenizer:
         key = (category, ucd.script(character), cuts, own)
         if key not in self._classes:
             self._classes[key] = len(self._classes) + 2
-            self._runs_whole[self._classes[key]] = (
-                category[0] == "L" and len(split(character * 300)) == 1
+            self._runs_whole[self._classes[key]] = category[0] == "L" and all(
+                len(split(character * n)) == 1 for n in (4, 5, 7, 300)
             )
         return self._classes[key]
 

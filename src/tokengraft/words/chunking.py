@@ -56,3 +56,12 @@ def count_chunks(blocks: Iterable[bytes]) -> WordCounts:
     rows, weights = tally.result()
     is_blank = (rows.lengths == 1) & (rows.values[rows.offsets[:-1]] <= 0x20)
     return WordCounts.of_rows(rows, weights).where(~is_blank)
+
+
+def uncut_runs(block: bytes) -> Ragged:
+    """The runs without whitespace that `cut_chunks` cuts inside, each in one piece."""
+    chunks = cut_chunks(block)
+    starts, data = chunks.offsets[1:-1], chunks.values
+    inner = (data[starts] > 0x20) & (data[starts - 1] >= 0x20)
+    runs = Ragged(data, np.concatenate([[0], starts[~inner], [len(data)]]))
+    return runs.take(np.unique(np.searchsorted(runs.offsets, starts[inner]) - 1))

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 
+from tokengraft.commands.shared.kept_text import read_kept
 from tokengraft.corpus.mixture import CorpusReader, mixture_shares
 from tokengraft.corpus.notes import Notes
 from tokengraft.corpus.reading import sample_lines
@@ -41,14 +42,15 @@ def read_survey(
 ) -> tuple[Survey, Notes]:
     vocabulary, sides = loaded.vocabulary, loaded.side_files
     lists = [*(donor.guard for donor in recipe.donors), recipe.prune.protect_text]
-    read = [list(map(reader.in_full, sources)) for sources in lists]
-    *guards, protected = ([each.counts for each in sources] for sources in read)
     untrained = untrained_tokens(recipe.model or "", loaded) if recipe.prune.untrained else []
     with reader.progress.stage("read host"):
         template = fixed_texts(sides.chat_templates, sides.named_tokens)
         host = Host(loaded.name, vocabulary, loaded.engine, sides.named_ids(vocabulary), template)
-    surveyed = survey(host, recipe, Hints(guards, protected, untrained), reader.progress)
-    return surveyed, sum((each.notes for each in chain(*read)), Notes(loaded.hashes))
+    read = [[read_kept(source, reader, host.engine) for source in sources] for sources in lists]
+    *guards, protected = ([counts for counts, _, _ in sources] for sources in read)
+    used = {token for _, tokens, _ in chain(*read) for token in tokens}
+    surveyed = survey(host, recipe, Hints(guards, protected, used, untrained), reader.progress)
+    return surveyed, sum((notes for *_, notes in chain(*read)), Notes(loaded.hashes))
 
 
 @contextmanager

@@ -1,0 +1,33 @@
+"""Reading the text whose tokens must stay: a recipe's `guard` and `protect_text`."""
+
+from tokengraft.arrays import Tally
+from tokengraft.corpus.mixture import CorpusReader
+from tokengraft.corpus.notes import Notes
+from tokengraft.corpus.reading import text_blocks
+from tokengraft.recipe import Source
+from tokengraft.vocab import Engine
+from tokengraft.words.chunking import uncut_runs
+from tokengraft.words.counts import WordCounts
+
+_ENCODED_BYTES = 16_000_000  # of each source
+
+
+def read_kept(
+    source: Source, reader: CorpusReader, engine: Engine
+) -> tuple[WordCounts, set[int], Notes]:
+    """All its words, and the tokens of its lines, some of which lie between words."""
+    read, used = reader.in_full(source), set[int]()
+    if not source.is_running_text:
+        return read.counts, used, read.notes
+    whole, done = Tally(), 0
+    with reader.progress.stage("guard"):
+        for block in text_blocks(source):
+            whole.add(uncut_runs(block))  # a token may lie across the cuts that counting makes
+            if done < _ENCODED_BYTES:
+                lines = (
+                    block[: _ENCODED_BYTES - done].decode(errors="ignore").splitlines(keepends=True)
+                )
+                pages = ["".join(lines[at : at + 50]) for at in range(0, len(lines), 50)]
+                used.update(*engine.iterate(pages + [line.strip() for line in lines]))
+            done += len(block)
+    return WordCounts.added([read.counts, WordCounts.of_rows(*whole.result())]), used, read.notes

@@ -1,0 +1,91 @@
+"""Store one small file of each kind, and a list of the interface, as a release has them.
+
+Usage: PYTHONPATH=RELEASE/src:tests python tests/released/store.py tests/released/VERSION
+"""
+
+import contextlib
+import dataclasses
+import inspect
+import io
+import json
+import os
+import re
+import sys
+from pathlib import Path
+
+from support import hosts, text
+
+import tokengraft
+from tokengraft import results
+from tokengraft.cli import main
+from tokengraft.progress import Progress
+from tokengraft.recipe import Recipe
+
+ROOT_MARK = "/ROOT"  # stands for the folder in the files that hold absolute paths
+SENTENCE = text.lines(text.CYRILLIC, 1, seed=3)[0]
+
+
+def interface():
+    offered = set(tokengraft.__all__)
+    for name in tokengraft.__all__:
+        if not inspect.isfunction(function := getattr(tokengraft, name)):
+            continue
+        for place, parameter in enumerate(inspect.signature(function).parameters.values()):
+            offered.add(f"{name}({parameter.name})")
+            if parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
+                offered.add(f"{name}({parameter.name} at {place})")
+            if parameter.default is not parameter.empty:
+                offered.add(f"{name}({parameter.name}={parameter.default!r})")
+        with contextlib.redirect_stdout(io.StringIO()) as usage, contextlib.suppress(SystemExit):
+            main([name, "--help"])
+        offered |= {f"{name} {flag}" for flag in re.findall(r"--[a-z-]+", usage.getvalue())}
+    for name, kind in vars(results).items():
+        if dataclasses.is_dataclass(kind):
+            offered |= {f"{name}.{field.name}" for field in dataclasses.fields(kind)}
+    schema = Recipe.model_json_schema()
+    for model in (schema, *schema["$defs"].values()):
+        offered |= {f"{model['title']}: {key}" for key in model.get("properties", ())}
+    return offered
+
+
+class StopsHealing(Progress):
+    @contextlib.contextmanager
+    def show(self, name, total):
+        calls = []
+
+        def advance(amount):
+            calls.append(amount)
+            if name == "heal" and len(calls) == 3:
+                raise KeyboardInterrupt
+
+        yield advance
+
+
+def store():
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    hosts.save(hosts.train_host("bytes", size=400), Path("host"))
+    sizes = {"vocab_size": 400, "n_positions": 32, "n_embd": 4, "n_layer": 1, "n_head": 1}
+    GPT2LMHeadModel(GPT2Config(**sizes, bos_token_id=1, eos_token_id=2)).save_pretrained("host")
+    text.write(Path("text.txt"), text.lines(text.CYRILLIC, 40))
+    donor = {"scripts": "Cyrillic", "corpus": [{"counts": "counts.parquet"}]}
+    facts = {"words": tokengraft.count("text.txt", "counts.parquet").words}
+    tokengraft.adapt({"host": "host", "prune": {"tail": 20}, "donors": [donor]}, "adapted")
+    tokengraft.embed("host", "adapted", "embedded")
+    tokengraft.train("text.txt", "trained", tokens=270)
+    tokengraft.export("adapted", "tiktoken", "ranks")
+    tokengraft.init("host", "crh-Cyrl", "starter.yaml", corpus=["text.txt"])
+    Path("baseline.json").write_text(tokengraft.audit("adapted").to_json())
+    with contextlib.suppress(KeyboardInterrupt):
+        tokengraft.heal("embedded", "text.txt", "healed", tokens=600, progress=StopsHealing())
+    facts |= {"ids": tokengraft.explain("adapted", SENTENCE).ids, "interface": sorted(interface())}
+    Path("facts.json").write_text(json.dumps(facts))
+    Path("adapted/report.html").write_text("")  # nothing reads it
+    for path in [*Path().rglob("*.yaml"), Path("adapted/report.json")]:
+        path.write_text(path.read_text().replace(str(Path.cwd()), ROOT_MARK))
+
+
+if __name__ == "__main__":
+    os.makedirs(sys.argv[1])
+    os.chdir(sys.argv[1])
+    store()

@@ -1,0 +1,106 @@
+"""A seeded random host and recipe, run and then checked by code that is not the product's."""
+
+import json
+import random
+from functools import cache
+
+import unicodedataplus
+
+import tokengraft
+from support import hosts, text
+from support.promises import assert_promises
+
+SCRIPTS = {
+    "Cyrillic": text.CYRILLIC,
+    "Greek": text.GREEK,
+    "Latin": text.LATIN + "ğñ",
+    "Ethiopic": text.ETHIOPIC + "።፣",
+    "Devanagari": "कखगघतनम\u093e\u093f\u0947\u094d",
+    "Thai": "กขคงจมรา\u0e31\u0e35\u0e48",
+    "Han": text.HAN + "山水。",
+}
+PATTERNS = [r" ?\p{L}{1,5}|\s+|.", r"ан|та| ?\p{L}+|\s+|.", r" ?[a-zа-м]+| ?[^\sa-zа-м]+|\s+"]
+OTHER_TEXT = [*hosts.training_text(seed=9)[::9], "", " a  b\n\tc 😀 ሀ"]
+
+_trained = cache(lambda *key: json.dumps(hosts.train_host(*key)))
+
+
+def _lines(draw, script):
+    lines = text.lines(SCRIPTS[script], draw.choice([3, 30, 150]), draw.randrange(100))
+    if script in ("Thai", "Han") and draw.random() < 0.5:  # scripts without spaces
+        lines = ["".join(lines[at : at + 6]).replace(" ", "") for at in range(0, len(lines), 6)]
+    return lines
+
+
+def _host(draw):
+    kind = draw.choice([*hosts.KINDS, "unigram", "wordpiece"])
+    spec = json.loads(_trained(kind, draw.choice([600, 900, 1200]), draw.randrange(3)))
+    if kind == "characters" and draw.random() < 0.5:
+        spec["model"] |= {"unk_token": None, "fuse_unk": False}
+    if kind == "lookup" and draw.random() < 0.4:
+        spec["pre_tokenizer"]["pretokenizers"][0]["pattern"] = {"Regex": draw.choice(PATTERNS)}
+    vocab = spec["model"]["vocab"]
+    ids = vocab if isinstance(vocab, dict) else {piece: n for n, (piece, _) in enumerate(vocab)}
+    following, added = iter(range(len(ids), len(ids) + 9)), {}
+    for _ in range(draw.choice([0, 0, 1, 3])):
+        word = draw.choice(text.words(draw.choice(list(SCRIPTS.values())), 20))
+        added[word[: draw.choice([2, 3, 9])]] = ("single_word", "normalized")
+    for content, flags in added.items():
+        entry = {"id": ids[content] if content in ids else next(following), "content": content}
+        chosen = {flag: draw.random() < 0.3 for flag in flags}
+        spec["added_tokens"].append(
+            {**spec["added_tokens"][0], **entry, **chosen, "special": False}
+        )
+    return kind, spec
+
+
+def _donor(draw, kind, folder):
+    script = draw.choice(list(SCRIPTS))
+    lines, donor = _lines(draw, script), {"scripts": script}
+    way = draw.choice(["continue", "continue", "continue", "bpe", "words", "tokenizer"])
+    if way == "words":
+        donor["words"] = text.write(folder / f"{draw.random()}.txt", " ".join(lines).split()[:80])
+    elif way == "tokenizer":
+        spec = json.loads(_trained(draw.choice(hosts.KINDS), 1200, 5))
+        donor["scripts"] = draw.choice(["Cyrillic", "Greek", "Latin", "Han"])
+        donor["tokenizer"] = hosts.save(spec, folder / str(draw.random()))
+    else:
+        donor |= {"corpus": [{"text": "\n".join(lines)}], "method": way}
+        if kind in ("fallback", "prepend") and draw.random() < 0.6:
+            donor["phrases"] = draw.choice([0.2, 0.6, 1])
+    if draw.random() < 0.5:
+        donor["tokens"] = draw.choice([1, 5, 20, 60])
+    guarded = _lines(draw, draw.choice([script, "Latin"]))[:8] if draw.random() < 0.4 else []
+    return donor | ({"guard": [{"text": "\n".join(guarded)}]} if guarded else {}), lines, guarded
+
+
+def _prune(draw):
+    shares = {"Han": draw.choice([0, 0.1]), "Greek": draw.choice([0.1, 0.5])}
+    ways = [{"keep": shares}, {"only": ["Latin", "Greek", "Han"]}, {"keep": {"Cyrillic": 0}}]
+    return draw.choice([*ways, {}, {"keep": {"Han": 0.1}}]) | {"tail": draw.choice([40, 200])}
+
+
+def random_run(seed, folder):
+    """Returns the report, or the `InputError`. Anything else that goes wrong is raised."""
+    draw = random.Random(seed)
+    kind, spec = _host(draw)
+    host = hosts.save(spec, folder / "host")
+    drawn = [_donor(draw, kind, folder) for _ in range(draw.choice([1, 1, 2]))]
+    donors, samples, guarded = zip(*drawn, strict=True)
+    recipe = {"host": host, "prune": _prune(draw), "donors": donors}
+    protected = _lines(draw, draw.choice(["Han", "Greek"]))[:4] if draw.random() < 0.3 else []
+    if protected:
+        recipe["prune"]["protect_text"] = [{"text": "\n".join(protected)}]
+    try:
+        report = tokengraft.adapt(recipe, folder / "out")
+    except tokengraft.InputError as error:
+        return error
+
+    scripts = [donor["scripts"] for donor in donors] + report.outside_no_drift
+    texts = [*OTHER_TEXT, *(line for lines in samples for line in lines[:10])]
+    assert_promises(host, report.output, texts, scripts)
+    # A guard binds its own donor, and protection binds only the pruning.
+    for lines, free in ((guarded[0], scripts[1:]), (protected, scripts)):
+        bound = [x for x in lines if not set(map(unicodedataplus.script, x)) & set(free)]
+        assert hosts.ids_of(report.output, bound) == hosts.ids_of(host, bound)
+    return report

@@ -1,0 +1,114 @@
+"""What a release offered is still offered, and what it stored still opens."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from released import store
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
+from support import hosts, outside
+
+import tokengraft
+from tokengraft import InputError
+
+RELEASES = sorted(path.parent for path in Path(store.__file__).parent.glob("*/facts.json"))
+
+
+@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
+def facts(request, tmp_path, monkeypatch):
+    """The working directory is a copy of what that release stored."""
+    shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
+    for path in tmp_path.rglob("*.yaml"):
+        path.write_text(path.read_text().replace(store.ROOT_MARK, str(tmp_path)))
+    for manifest in tmp_path.glob("*/tokengraft.json"):
+        manifest.touch()
+    monkeypatch.chdir(tmp_path)
+    return json.loads(Path("facts.json").read_bytes())
+
+
+def test_the_interface_has_only_grown(facts):
+    assert len(facts["interface"]) > 400
+    assert not set(facts["interface"]) - store.interface()
+
+
+def test_recipes_and_counts_give_the_same_tokenizer(facts):
+    assert tokengraft.count({"counts": "counts.parquet"}, "sum").words == facts["words"]
+    again = tokengraft.adapt("adapted/recipe.yaml", "again")
+    assert hosts.spec_of(again.output) == hosts.spec_of(Path("adapted"))
+    for name in ("changes.json", "report.json"):
+        old, new = (json.loads(Path(f, name).read_bytes()) for f in ("adapted", "again"))
+        assert all(new[key] == old[key] for key in old.keys() - {"seconds", "output", "host"})
+    assert tokengraft.adapt("starter.yaml", "started").replaced
+
+
+def test_baselines_and_rank_files_open(facts):
+    assert tokengraft.audit("adapted", baseline="baseline.json").new == []
+    assert tokengraft.explain("ranks", store.SENTENCE).ids == facts["ids"]
+
+
+def test_changes_give_the_same_rows(facts):
+    tokengraft.embed("host", "adapted", "again")
+    old, new = (load_file(f"{folder}/model.safetensors") for folder in ("embedded", "again"))
+    assert all(new[name] == pytest.approx(old[name], abs=1e-6) for name in old)
+
+
+def test_healing_resumes(facts):
+    outside.module("torch")
+    report = tokengraft.heal("embedded", "text.txt", "healed", tokens=600)
+    assert any("Resumed after" in warning for warning in report.warnings)
+
+
+def test_a_folder_is_replaced_by_its_own_kind_of_run_only(facts):
+    runs = {
+        "adapted": lambda output: tokengraft.adapt("starter.yaml", output),
+        "embedded": lambda output: tokengraft.embed("host", "copy", output),
+        "trained": lambda output: tokengraft.train("text.txt", output, tokens=280),
+    }
+    shutil.copytree("adapted", "copy")
+    for own, run in runs.items():
+        for other in runs.keys() - {own}:
+            with pytest.raises(InputError, match="was written by"):
+                run(other)
+    for own, run in runs.items():
+        run(own)
+    assert tokengraft.count("text.txt", "counts.parquet").words == facts["words"]
+
+
+def test_an_edit_in_an_old_folder_is_seen(facts):
+    card = Path("adapted/README.md")
+    card.write_text("My notes.")
+    os.utime(card, (card.stat().st_mtime + 60,) * 2)
+    with pytest.raises(InputError, match=r"has been changed .*README\.md"):
+        tokengraft.adapt("starter.yaml", "adapted")
+
+
+READERS = {
+    "adapted/changes.json": lambda: tokengraft.embed("host", "adapted", "new"),
+    "adapted/tokengraft.json": lambda: tokengraft.adapt("starter.yaml", "adapted"),
+    "embedded/embedding.json": lambda: tokengraft.heal("embedded", "text.txt", "new", tokens=1),
+    "baseline.json": lambda: tokengraft.audit("adapted", baseline="baseline.json"),
+    "ranks.json": lambda: tokengraft.explain("ranks", "a"),
+}
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_a_file_of_a_later_release_is_refused_by_name(facts, name):
+    Path(name).write_text(json.dumps({"format_version": 99, "all else": "has changed"}))
+    with pytest.raises(InputError, match=f"{name} has version 99.*Upgrade"):
+        READERS[name]()
+
+
+def test_a_later_recipe_or_healing_state_is_refused_by_name(facts):
+    Path("later.yaml").write_text("version: 99\nall else: has changed\n")
+    with pytest.raises(InputError, match=r"later\.yaml.*Upgrade"):
+        tokengraft.plan("later.yaml")
+    outside.module("torch")
+    state = ".healed.heal.safetensors"
+    with safe_open(state, "np") as file:
+        record = json.loads(file.metadata()["tokengraft"]) | {"format_version": 99}
+    save_file(load_file(state), state, {"tokengraft": json.dumps(record)})
+    with pytest.raises(InputError, match=r"heal\.safetensors has version 99"):
+        tokengraft.heal("embedded", "text.txt", "healed", tokens=600)
