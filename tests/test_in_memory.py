@@ -63,7 +63,7 @@ def test_a_transformers_host_keeps_its_template_and_stays_as_it_was(recipe, smal
     before = host.backend_tokenizer.to_str(), data.format, data.column_names
     result = graft(host, [data])
     assert (host.backend_tokenizer.to_str(), data.format, data.column_names) == before
-    assert result.report.fingerprint == tokengraft.adapt(recipe(kind)).fingerprint
+    assert result.report.fingerprint == tokengraft.adapt(recipe(kind, prune=PRUNE)).fingerprint
     opened, chat = result.to_transformers(), [{"role": "user", "content": "12"}]
     assert opened.apply_chat_template(chat) == host.apply_chat_template(chat)
     assert opened.encode(LINES[0]) == result.tokenizer.encode(LINES[0]).ids != host.encode(LINES[0])
@@ -91,7 +91,7 @@ def test_nothing_is_left_until_it_is_saved(recipe, small_host, tmp_path, monkeyp
 
     result = graft(small_host("bytes"), iter(LINES))
     result.tokenizer.add_tokens(["mine"])
-    saved, written = result.save("saved").output, tokengraft.adapt(recipe()).output
+    saved, written = result.save("saved").output, tokengraft.adapt(recipe(prune=PRUNE)).output
     assert {path.name for path in saved.iterdir()} == {path.name for path in written.iterdir()}
     for name in ("tokenizer.json", "tokenizer_config.json", "changes.json"):
         assert (saved / name).read_bytes() == (written / name).read_bytes()

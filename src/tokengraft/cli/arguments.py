@@ -19,7 +19,7 @@ def build_parser() -> ArgumentParser:
     for name, (summary, add_arguments) in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         add_arguments(command)
-        if name not in ("plan", "explain"):
+        if name != "explain":
             command.add_argument(
                 "--force",
                 action="store_true",
@@ -74,10 +74,25 @@ def _recipe(parser: ArgumentParser) -> None:
     )
 
 
+def _plan(parser: ArgumentParser) -> None:
+    _recipe(parser)
+    parser.add_argument(
+        "--budgets",
+        default=(),
+        metavar="N,N",
+        help="learn once, and compare these numbers of tokens",
+    )
+    parser.add_argument("--html", metavar="FILE", help="write a self-contained page")
+
+
 def _init(parser: ArgumentParser) -> None:
     parser.add_argument("--host", required=True, help=_TOKENIZER)
     parser.add_argument("--language", required=True, help="a code such as uk, hi or sr-Latn")
     _files(parser, "--corpus", "text in that language")
+    parser.add_argument(
+        "--keep-languages", nargs="*", default=["en"], metavar="CODE", help="default: en"
+    )
+    parser.add_argument("--tokens", type=int, help="new tokens (default: by the host's size)")
     parser.add_argument("--output", "-o", metavar="FILE", help="default: print the recipe")
     _pattern(parser)
 
@@ -182,7 +197,7 @@ def _heal(parser: ArgumentParser) -> None:
 
 _COMMANDS = {
     "init": ("write a starter recipe", _init),
-    "plan": ("show the slots that a recipe frees, and their cost", _recipe),
+    "plan": ("show the slots that a recipe frees, and their cost", _plan),
     "adapt": ("run a recipe: prune, learn, graft and prove", _adapt),
     "train": ("train a language's own BPE tokenizer", _train),
     "count": ("count a corpus, for recipes to reuse", _count),

@@ -27,9 +27,10 @@ from tokengraft.reports.card import model_card
 from tokengraft.reports.notebook import framed
 from tokengraft.reports.pages import adapt_page
 from tokengraft.results import AdaptReport, Finding
+from tokengraft.surgery.budget import slots_wanted
 from tokengraft.surgery.operation import Operation, operate
 from tokengraft.surgery.proof import prove
-from tokengraft.surgery.slots import slots_wanted
+from tokengraft.unicode.scripts import main_script
 from tokengraft.validate.deaths import token_finding
 from tokengraft.vocab import Engine, Pipeline
 
@@ -51,7 +52,7 @@ class Grafted(TokenizerFiles):
         target.check()
         folder, report = target.path, replace(self.report, output=target.path)
         with target.staged() as staged:
-            write_files(staged, {**self.files, CHANGES: write_changes(report.changes)})
+            write_files(staged, self.files)
             if record.recipe.model:
                 embedded, healed = carry_into_model(record.recipe, staged, folder, record.progress)
                 report = replace(report, embed=embedded, heal=healed)
@@ -114,8 +115,12 @@ def run_recipe(
             folder.reading(*inputs).check()
         surveyed, notes = read_survey(recipe, loaded, reader)
         slots_wanted(recipe, surveyed.offer)  # fails before a large corpus is read
-        supplies, said = zip(*(read() for read in reads), strict=True)
-    notes = sum(said, notes) + reader.files([p for text in recipe.evaluate for p in text.files])[1]
+        read = [each() for each in reads]
+    supplies = [supply for supply, _ in read]
+    notes = (
+        sum((said for _, said in read), notes)
+        + reader.files([p for text in recipe.evaluate for p in text.files])[1]
+    )
 
     host, operation = surveyed.host, operate(surveyed, supplies, progress)
     adapted, ids = operation.surgery.adapted, operation.surgery.ids
@@ -131,25 +136,24 @@ def run_recipe(
     warnings += recognition_warnings(adapted, host.engine, written)
     report = replace(
         report,
-        changes=list_changes(host.vocabulary, host.engine, adapted, ids, operation.origins),
+        changes=list_changes(
+            host.vocabulary, host.engine, adapted, ids, operation.origins, surveyed.evidence.grafted
+        ),
         seconds=progress.seconds,
         warnings=list(dict.fromkeys([*notes.warnings, *report.warnings, *warnings])),
     )
+    files[CHANGES] = write_changes(report.changes)
     record = RunRecord(recipe, inputs, notes.hashes, _findings(operation), progress)
     return Grafted(f"{host.name}, adapted", files, written.as_configured(), report, record)
 
 
 def _findings(operation: Operation) -> list[Finding]:
-    """The host's own unbuilt tokens that are still there, and the first of the new ones."""
+    """The host's own unbuilt tokens that are still there, the first new ones, and all removed."""
     host, adapted, ids = operation.surgery.host, operation.surgery.adapted, operation.surgery.ids
     evidence = "the host's merges did not build it either; `tokengraft audit` says why"
-    inherited = [
-        token_finding(adapted, token, "inherited", "not-built", evidence)
-        for token in adapted.unbuilt()
-    ]
-    return inherited + [
-        token_finding(
-            adapted, t, "new", operation.origins[t]["role"], f'in place of "{host.display(t)}"'
-        )
-        for t in ids.grafted[:_TOKENS_ON_PAGE]
-    ]
+    listed = [(adapted, t, "inherited", "not-built", evidence) for t in adapted.unbuilt()]
+    for token in ids.grafted[:_TOKENS_ON_PAGE]:
+        origin = operation.origins[token]
+        listed.append((adapted, token, "new", origin["role"], origin.get("donor", "")))
+    listed += [(host, t, "removed", main_script(host.scripts[t]), "") for t in ids.freed]
+    return [token_finding(*each) for each in listed]

@@ -4,22 +4,25 @@ import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
-
-import numpy as np
+from typing import Any
 
 from tokengraft.commands.shared.inputs import source_paths, tokenizer_paths
+from tokengraft.commands.shared.reading import read_survey
+from tokengraft.corpus.mixture import CorpusReader
+from tokengraft.corpus.resources import Resources
 from tokengraft.errors import InputError
 from tokengraft.files import OutputFile
 from tokengraft.formats.loading import load_tokenizer
-from tokengraft.prune import make_offer
-from tokengraft.recipe import Prune, parse_sources
-from tokengraft.unicode.scripts import main_script, resolve_script
+from tokengraft.progress import Progress
+from tokengraft.recipe import load_recipe, parse_sources
+from tokengraft.recipe.values import listed
+from tokengraft.surgery.budget import slots_wanted
+from tokengraft.surgery.host import check_host
+from tokengraft.unicode.scripts import resolve_script
 from tokengraft.words.forms import LIST_CODES
 
-_KEPT_SHARE = 0.2
-_LEAST_SCRIPT_TOKENS = 200
 _MOST_TOKENS = 32_000
-_ALWAYS_WHOLE = ("Latin", "Greek", "Cyrillic")  # most users' code, maths and neighbours
+_SHARE_OF_OFFER = 0.6  # the last of an offer is dear
 
 
 def init(
@@ -28,6 +31,8 @@ def init(
     output: str | Path | None = None,
     *,
     corpus: Sequence[str | Path] = (),
+    keep_languages: Sequence[str] | str = ("en",),
+    tokens: int | None = None,
     pattern: str | None = None,
     force: bool = False,
 ) -> str:
@@ -42,30 +47,38 @@ def init(
     loaded = load_tokenizer(host, pattern)
     vocabulary, inputs = loaded.vocabulary, source_paths(sources) + tokenizer_paths(loaded)
 
-    def offered(rules: Prune) -> list[int]:
-        protected = np.zeros(len(vocabulary), dtype=bool)
-        return make_offer(vocabulary, rules, frozenset(scripts), protected).order
+    rules = {
+        "least_harm": True,
+        "keep_languages": ",".join(listed(keep_languages)).replace(",", " ").split(),
+    }
+    draft: dict[str, Any] = {"host": host, "pattern": pattern, "prune": rules}
+    draft["donors"] = [
+        {"scripts": scripts, "tokens": 1 if tokens is None else tokens, "corpus": {"text": "-"}}
+    ]
+    recipe = load_recipe(draft)
+    check_host(loaded.name, vocabulary, recipe)
+    offer = read_survey(recipe, loaded, CorpusReader(Resources(), Progress()))[0].offer
+    slots_wanted(recipe, offer)
+    tokens = tokens or _rounded(
+        min(len(vocabulary) / 6, offer.slots * _SHARE_OF_OFFER, _MOST_TOKENS)
+    )
 
-    names, counts = np.unique([min(s) for s in vocabulary.scripts if s], return_counts=True)
-    spared = [str(n) for n, c in zip(names, counts, strict=True) if c >= _LEAST_SCRIPT_TOKENS]
-    keep = {name: _KEPT_SHARE for name in spared if name not in (*scripts, *_ALWAYS_WHOLE)}
-    by_script = [main_script(vocabulary.scripts[t]) for t in offered(Prune(keep=keep))]
-    tokens = _rounded(min(len(by_script) * 0.9, _MOST_TOKENS))
     lines = [f"host: {_quoted(os.path.abspath(host) if os.path.exists(host) else host)}"]
     lines += [f"pattern: {_quoted(pattern)}"] if pattern else []
-    lines += ["", "prune:  # what may go; only as much goes as the donors need"]
-    if tokens >= len(vocabulary) // 25:
-        lines.append(
-            "  keep:  # least share of each script's tokens that stays; delete what you need"
-        )
-        lines += [
-            f"    {name}: {_KEPT_SHARE}  # frees up to {by_script.count(name):,}" for name in keep
-        ]
-        lines.append("  # tail: 2000  # and up to this many of the rarest tokens of any other kind")
-    else:
-        tokens = _rounded(min(len(vocabulary) / 6, len(offered(Prune(tail=len(vocabulary)))) / 3))
-        lines.append(f"  tail: {tokens}  # the rarest tokens; this host has few of other scripts")
-    lines += ["  # protect: [' Kyiv']  # tokens that must stay", "", "donors:"]
+    kept = ", ".join(map(_quoted, recipe.prune.keep_languages))
+    lines += [
+        "",
+        f"prune:  # what may go, {offer.slots:,} tokens here; only as much goes as the donors need",
+        "  least_harm: true  # first what costs other languages and code least",
+        f"  keep_languages: [{kept}]  # no token goes that their word lists use",
+        "  # max_change_percent: 3  # no language pays more, by the estimate",
+        "  # reserved: true  # spend placeholders such as <unused7> first",
+        "  # Rare words and code may get other ids. If every English id must stay, spare all",
+        "  # of Latin; the other scripts then pay far more:",
+        f"  # spare: [{', '.join(dict.fromkeys(['Latin', *scripts]))}]",
+        "",
+        "donors:",
+    ]
     lines += [f"  - scripts: [{', '.join(scripts)}]", f"    tokens: {tokens}", "    corpus:"]
     lines += [f"      - files: {_quoted(file)}" for file in files]
     if has_list:

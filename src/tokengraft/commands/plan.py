@@ -1,35 +1,86 @@
-"""`plan`: the slots that a recipe would free, and what that costs, without training."""
+"""`plan`: what a recipe would free and what that costs, and what several budgets would gain."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
-from tokengraft.commands.shared.reading import capped_gain, open_host, read_survey
+from tokengraft.commands.shared.inputs import local_paths, recipe_paths, tokenizer_paths
+from tokengraft.commands.shared.reading import capped_gain, open_host, read_supply, read_survey
+from tokengraft.commands.shared.report_files import ReportFiles
 from tokengraft.corpus.mixture import CorpusReader
 from tokengraft.corpus.reading import read_held_out
 from tokengraft.corpus.resources import Resources
+from tokengraft.errors import InputError
 from tokengraft.formats.tokenizer_json import write_tokenizer
 from tokengraft.progress import Progress
 from tokengraft.recipe import RecipeInput, load_recipe
-from tokengraft.results import PlanReport
-from tokengraft.surgery.preview import blanked, preview, slots_asked
-from tokengraft.vocab import Engine
+from tokengraft.recipe.schema import HeldOut
+from tokengraft.reports.pages import plan_page
+from tokengraft.results import BudgetOutcome, PlanReport
+from tokengraft.surgery.budget import slots_wanted
+from tokengraft.surgery.budgets import budget_outcome, smaller_grafts, with_budget
+from tokengraft.surgery.preview import blanked, preview, slots_planned
+from tokengraft.surgery.survey import Survey
+from tokengraft.vocab import Engine, Pipeline
 
 
 def plan(
     recipe: RecipeInput,
     *,
     overrides: Sequence[str] | Mapping[str, Any] = (),
+    budgets: Sequence[int] | str = (),
+    html: str | Path | None = None,
+    force: bool = False,
     progress: Progress | None = None,
 ) -> PlanReport:
-    """Show what a recipe's `prune` offers, and what pruning alone does to its evaluation text."""
-    checked = load_recipe(recipe, overrides)
+    """Show what a recipe's `prune` offers, and what pruning alone costs each language.
+
+    With `budgets`, the donors learn once, and each budget's gain is measured too.
+    """
+    checked, sizes = load_recipe(recipe, overrides), _budgets(budgets)
+    if sizes and not checked.donors:
+        raise InputError("--budgets are numbers of new tokens, and the recipe has no `donors`.")
+    checked = with_budget(checked, sizes[-1]) if sizes else checked
     reader = CorpusReader(Resources(checked.memory), progress or Progress())
-    held_out = read_held_out(checked.evaluate)
-    surveyed, notes = read_survey(checked, open_host(checked, reader.progress), reader)
-    wanted, refusal = slots_asked(surveyed)
+    held_out, loaded = read_held_out(checked.evaluate), open_host(checked, reader.progress)
+    inputs = recipe_paths(checked) + tokenizer_paths(loaded) + local_paths([recipe])
+    outputs = ReportFiles("plan", None, html, inputs, force)
+    surveyed, notes = read_survey(checked, loaded, reader, estimate=True)
+
+    host, (wanted, warnings) = surveyed.host, slots_planned(surveyed)
     with reader.progress.stage("measure", len(held_out)) as advance:
-        source = write_tokenizer(blanked(surveyed.host.vocabulary, surveyed.offer.order[:wanted]))
+        source = write_tokenizer(blanked(host.vocabulary, surveyed.offer.victims(wanted)))
         report = preview(surveyed, wanted, Engine(source, "the pruned host"), held_out, advance)
-    caps = [w for donor in checked.donors for w in capped_gain(donor, surveyed.host, reader)]
-    return replace(report, warnings=[*notes.warnings, *surveyed.warnings, *refusal, *caps])
+    warnings += [w for donor in checked.donors for w in capped_gain(donor, host, reader)]
+    outcomes = list(_outcomes(surveyed, sizes, held_out, reader)) if sizes else []
+    report = replace(
+        report, budgets=outcomes, warnings=[*notes.warnings, *surveyed.warnings, *warnings]
+    )
+    outputs.write(str, partial(plan_page, report))
+    return report
+
+
+def _budgets(given: Sequence[int] | str) -> list[int]:
+    parts = given.split(",") if isinstance(given, str) else list(map(str, given))
+    if not all(re.fullmatch(r" ?[1-9]\d{0,6}", part) for part in parts):
+        raise InputError(f"--budgets {given}: write whole numbers above 0, as in 8000,16000.")
+    return sorted(set(map(int, parts)))
+
+
+def _outcomes(
+    surveyed: Survey, budgets: list[int], held_out: Sequence[HeldOut], reader: CorpusReader
+) -> Iterator[BudgetOutcome]:
+    recipe, pipeline = surveyed.recipe, Future[Pipeline]()
+    if budgets[-1] + len(recipe.special_tokens) > surveyed.offer.slots:
+        slots_wanted(recipe, surveyed.offer)  # which says why
+    pipeline.set_result(surveyed.host.vocabulary.pipeline)
+    supplies = [read_supply(donor, reader, pipeline)[0] for donor in recipe.donors]
+    results = smaller_grafts(surveyed, supplies, budgets, reader.progress)
+    for budget, result in zip(budgets, results, strict=True):
+        with reader.progress.stage("measure"):
+            engine = Engine(write_tokenizer(result.vocabulary), "a trial") if held_out else None
+            yield budget_outcome(surveyed, supplies, budget, result, engine, held_out)

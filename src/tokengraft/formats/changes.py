@@ -7,10 +7,11 @@ from typing import Any
 
 from tokengraft.errors import InputError
 from tokengraft.files import check_version, dump_json, read_json
+from tokengraft.formats.loading import LoadedTokenizer
 from tokengraft.vocab import Engine, IdPlan, Vocabulary
 
 CHANGES = "changes.json"
-CHANGES_VERSION = 1
+CHANGES_VERSION = 2
 _MAX_BYTES = 512 << 20
 
 
@@ -19,6 +20,9 @@ class Changes:
     host_fingerprint: str
     fingerprint: str
     pieces: Mapping[int, Sequence[int]]  # for each new token's id, its text in the host's ids
+    earlier: Sequence[int] = ()  # the ids that grafts before this one filled
+    size: int | None = None  # where it is not the host's
+    id_map: Mapping[int, int] | None = None  # from the host's ids, where they have closed up
 
 
 def list_changes(
@@ -27,20 +31,35 @@ def list_changes(
     adapted: Vocabulary,
     ids: IdPlan,
     origins: Mapping[int, Mapping[str, str]],
+    earlier: Sequence[int] = (),
 ) -> dict[str, Any]:
-    """The content of changes.json. `engine` is the host's."""
+    """The content of changes.json. `engine` is the host's, and `earlier` its own grafted ids."""
     spellings = {index: adapted.tokens[index] or "" for index in ids.fresh}
     pieces = engine.all_pieces(list(spellings.values()))
-    return {
-        "format_version": CHANGES_VERSION,
+    changes = {
+        # The first release would take another size for the same, so it must refuse that.
+        "format_version": 1 if ids.size == len(host) else CHANGES_VERSION,
         "host_fingerprint": host.fingerprint,
         "fingerprint": adapted.fingerprint,
-        "removed": [{"id": index, "token": host.tokens[index]} for index in ids.freed],
+        "host_size": len(host),
+        "size": ids.size,
+        "removed": [
+            {"id": i, "token": host.spellings[i]}
+            for i in ids.freed
+            if host.spellings[i] is not None
+        ],
         "added": [
             {"id": index, "token": token, "pieces": its, **origins[index]}
             for (index, token), its in zip(spellings.items(), pieces, strict=True)
         ],
     }
+    if ids.size < len(host):
+        changes["id_map"] = {
+            str(old): new for old, new in enumerate(ids.of_host.tolist()) if new >= 0
+        }
+    if earlier:
+        changes["earlier"] = [new for new in ids.of_host[earlier].tolist() if new >= 0]
+    return changes
 
 
 def write_changes(changes: Mapping[str, Any]) -> bytes:
@@ -56,6 +75,21 @@ def read_changes(folder: Path) -> Changes:
     check_version(data, path, CHANGES_VERSION)
     try:
         pieces = {int(entry["id"]): list(map(int, entry["pieces"])) for entry in data["added"]}
-        return Changes(str(data["host_fingerprint"]), str(data["fingerprint"]), pieces)
-    except (KeyError, TypeError, ValueError):
+        size = None if data.get("size") == data.get("host_size") else int(data["size"])
+        id_map = {int(old): int(new) for old, new in data.get("id_map", {}).items()} or None
+        earlier = list(map(int, data.get("earlier", ())))
+        fingerprints = str(data["host_fingerprint"]), str(data["fingerprint"])
+        return Changes(*fingerprints, pieces, earlier, size, id_map)
+    except (AttributeError, KeyError, TypeError, ValueError):
         raise InputError(f"{path} is damaged. Run `tokengraft adapt` again.") from None
+
+
+def loaded_grafts(tokenizer: LoadedTokenizer) -> list[int]:
+    """The ids that earlier runs filled, by the record beside the tokenizer, if it is its own."""
+    if not (tokenizer.path and tokenizer.path.with_name(CHANGES).is_file()):
+        return []
+    changes, vocabulary = read_changes(tokenizer.path.parent), tokenizer.vocabulary
+    ids = (
+        [*changes.earlier, *changes.pieces] if changes.fingerprint == vocabulary.fingerprint else []
+    )
+    return [index for index in ids if 0 <= index < len(vocabulary)]

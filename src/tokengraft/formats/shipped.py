@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tokengraft.errors import InputError
 from tokengraft.files import parse_json, read_limited
+from tokengraft.formats.config_ids import following
 from tokengraft.formats.loading import (
     MAX_TOKENIZER_BYTES,
     TOKENIZER,
@@ -38,7 +39,8 @@ def tokenizer_files(
     vocabulary: Vocabulary, ids: IdPlan, host: LoadedTokenizer
 ) -> tuple[dict[str, bytes], list[str]]:
     """An edited vocabulary as every file that its host came with, and warnings."""
-    files = {TOKENIZER: write_tokenizer(vocabulary), **host.side_files.for_output()}
+    configs = following(host.side_files, host.vocabulary, vocabulary, ids)
+    files = {TOKENIZER: write_tokenizer(vocabulary), **configs.for_output()}
     warnings = []
     for name, path in host.shipped.items():
         try:
@@ -57,6 +59,11 @@ def _regenerated(
         return {WORDPIECES: write_wordpieces(vocabulary)}
     data = read_limited(path, MAX_TOKENIZER_BYTES)
     if is_sentencepiece(data):
+        if ids.size != len(host) or vocabulary.added_tokens != host.added_tokens:
+            raise InexactError(
+                "its classes count their own ids from its size and its control pieces. "
+                "`tokengraft export --format sentencepiece` writes one with the new ids"
+            )
         return {path.name: regraft_sentencepiece(path, data, host, vocabulary, ids)}
     raise InexactError(
         "that format merges in the order of the ids, which stable ids cannot keep. `tokengraft "

@@ -4,11 +4,17 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from tokengraft.results import Sample, ScriptChange, TextChange
-from tokengraft.unicode.scripts import main_script, scripts_of_tokens
+from tokengraft.unicode.scripts import main_script, script_of, scripts_of_tokens
 from tokengraft.vocab import IdPlan, Vocabulary
 
 Encodings = Sequence[list[int]]
 _SAMPLE_CHARACTERS = 110
+_UNSPACED = ("Han", "Hiragana", "Katakana", "Thai", "Khmer", "Lao", "Myanmar", "Tibetan")
+
+
+def has_spaces(lines: Sequence[str]) -> bool:
+    scripts = Counter(filter(None, map(script_of, "".join(lines[:50])[:2000])))
+    return 2 * sum(scripts[script] for script in _UNSPACED) <= scripts.total()
 
 
 def text_change(name: str, lines: Sequence[str], before: Encodings, after: Encodings) -> TextChange:
@@ -23,13 +29,14 @@ def text_change(name: str, lines: Sequence[str], before: Encodings, after: Encod
         characters,
         old,
         new,
-        round(old / words, 4),
-        round(new / words, 4),
+        round(old / max(words, 1), 4),
+        round(new / max(words, 1), 4),
         round(old / characters, 4),
         round(new / characters, 4),
         round(100 * (new / max(old, 1) - 1), 2),
         changed,
         round(changed / len(lines), 4),
+        has_spaces(lines),
     )
 
 

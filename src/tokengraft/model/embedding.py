@@ -109,6 +109,8 @@ def write_embedded(
     progress: Progress,
 ) -> EmbedReport:
     """Put the weights beside a staged tokenizer. Pieces are always read from the host's files."""
+    if changes.size:
+        raise InputError("`embed` cannot follow another `size` yet.")
     tensors = token_tensors(checkpoint, host)
     size = min(len(host), *(tensor.rows for tensor in tensors))
     ids = np.array(sorted(changes.pieces), dtype=np.int64)

@@ -10,6 +10,9 @@ from tokengraft.unicode.display import visible
 from tokengraft.unicode.scripts import split_partial
 from tokengraft.vocab import Vocabulary
 
+_LARGE = frozenset({"Han", "Hangul"})
+_NUKTA = 7  # the combining class of the dot that makes another letter in India's scripts
+
 
 def always_kept(vocabulary: Vocabulary) -> tuple[np.ndarray, np.ndarray]:
     """Masks of the tokens that never go, and of the signs that go only when named."""
@@ -53,4 +56,17 @@ def named_ids(vocabulary: Vocabulary, names: Iterable[str], key: str) -> list[in
                 "`tokengraft explain` shows a text's tokens, and prune.protect_text keeps them all."
             )
         found += matches
+    return found
+
+
+def letters(vocabulary: Vocabulary) -> np.ndarray:
+    """A mask of single letters and their fragments. Han and Hangul have too many to keep all."""
+    found = np.zeros(len(vocabulary), dtype=bool)
+    for index, (text, scripts) in enumerate(zip(vocabulary.texts, vocabulary.scripts, strict=True)):
+        if text and scripts and len(text) <= 7 and not text.isascii() and not scripts & _LARGE:
+            head, whole, tail = split_partial(text) or (b"", "dead", b"")
+            if vocabulary.alphabet.continuation or not whole.strip():
+                whole = whole.removeprefix(" ")
+            with_nukta = len(whole) == 2 and ucd.combining(whole[1]) == _NUKTA
+            found[index] = len(whole) + bool(head) + bool(tail) == 1 or with_nukta
     return found

@@ -13,6 +13,7 @@ class Role(StrEnum):
     PHRASE = "phrase"
     CHARACTER = "character"
     BRIDGE = "bridge"
+    SPECIAL = "special"
 
 
 class Outcome(StrEnum):

@@ -30,6 +30,7 @@ _SECTIONS: dict[str | None, type[BaseModel]] = {
     "prune": schema.Prune,
     "donors": schema.Donor,
     "evaluate": schema.Evaluation,
+    "care": schema.Care,
     "heal": schema.Healing,
 }
 _REMEDIES = {

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-_SOURCE_LISTS = ("corpus", "guard", "protect_text", "evaluate")
+_SOURCE_LISTS = ("corpus", "guard", "protect_text", "care", "evaluate")
 PLAIN = (str, bytes, int, float, type(None))
 
 

@@ -1,16 +1,21 @@
 """The keys of a recipe. docs/recipes.md describes each."""
 
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
+    TypeAdapter,
     field_validator,
     model_validator,
 )
 
+from tokengraft.errors import InputError
 from tokengraft.recipe.objects import Held
 from tokengraft.recipe.source import Source, Sources, as_sources
 from tokengraft.recipe.values import (
@@ -28,6 +33,7 @@ from tokengraft.recipe.values import (
     listed,
     resolved_scripts,
 )
+from tokengraft.unicode.languages import listed_language
 
 RECIPE_VERSION = 1
 
@@ -53,7 +59,35 @@ class HeldOut:
     source: Source
 
 
+class Care(Source):
+    weight: Annotated[float, Field(gt=0)] = 1.0
+    max_change_percent: Annotated[float, Field(ge=0)] | None = None
+
+
+def _language(code: str) -> str:
+    try:
+        return listed_language(code)
+    except InputError as error:
+        raise ValueError(str(error)) from None
+
+
+def _switch_or_pattern(value: Any) -> bool | str:
+    with suppress(ValueError):
+        return TypeAdapter(bool).validate_python(value)
+    try:
+        return re.compile(str(value)).pattern
+    except re.error as error:
+        raise ValueError(f"must be true, or a regular expression ({error})") from None
+
+
 class Prune(Section):
+    least_harm: bool = False
+    keep_languages: Annotated[
+        tuple[Annotated[str, AfterValidator(_language)], ...], BeforeValidator(listed)
+    ] = ()
+    max_change_percent: Annotated[float, Field(ge=0)] | None = None
+    care: Annotated[tuple[Care, ...], BeforeValidator(as_sources)] = ()
+    reserved: Annotated[bool | str, BeforeValidator(_switch_or_pattern)] = False
     keep: dict[str, Share] = Field(default={})
     only: Scripts = ()
     tail: Annotated[Count, Field(ge=0)] = 0
@@ -62,6 +96,16 @@ class Prune(Section):
     protect: Texts = ()
     protect_text: Sources = ()
     untrained: bool = False
+
+    @property
+    def has_quotas(self) -> bool:
+        return bool(self.keep or self.only or self.tail)
+
+    @model_validator(mode="after")
+    def _limits_can_steer(self) -> Self:
+        if (self.care or self.max_change_percent is not None) and not self.least_harm:
+            raise ValueError("`care` and `max_change_percent` go with `least_harm: true`. Add it")
+        return self
 
     @field_validator("keep")
     @classmethod
@@ -123,9 +167,11 @@ class Recipe(Section):
     version: int = RECIPE_VERSION
     host: TokenizerName
     pattern: Text | None = None
-    prune: Prune
+    size: Annotated[Count, Field(gt=0, lt=5_000_000)] | None = None
+    special_tokens: Texts = ()
+    prune: Prune = Field(default_factory=Prune)
     tokens: Annotated[Count, Field(gt=0)] | None = None
-    donors: Annotated[tuple[Donor, ...], BeforeValidator(listed), Field(min_length=1)]
+    donors: Annotated[tuple[Donor, ...], BeforeValidator(listed)] = ()
     evaluate: Annotated[tuple[Evaluation, ...], BeforeValidator(as_sources)] = ()
     model: Text | None = None
     heal: Healing | None = None
@@ -139,7 +185,7 @@ class Recipe(Section):
 
     @property
     def sources(self) -> Iterator[Source]:
-        yield from (*self.evaluate, *self.prune.protect_text)
+        yield from (*self.evaluate, *self.prune.protect_text, *self.prune.care)
         yield from (source for donor in self.donors for source in (*donor.corpus, *donor.guard))
         yield from self.heal.corpus if self.heal else ()
 
@@ -163,7 +209,11 @@ class Recipe(Section):
         return memory
 
     @model_validator(mode="after")
-    def _has_its_model(self) -> Self:
+    def _is_whole(self) -> Self:
+        if not (self.donors or self.size or self.special_tokens):
+            raise ValueError("`donors` is missing or empty. Add one, or set a smaller `size`")
+        if not ("prune" in self.model_fields_set or self.size or self.special_tokens):
+            raise ValueError("`prune` is missing. Add it, or set a larger `size`")
         if (self.heal or self.prune.untrained) and not self.model:
             raise ValueError("`heal` and `prune.untrained` need weights. Name them under `model`")
         return self

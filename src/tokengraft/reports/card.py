@@ -8,11 +8,20 @@ from tokengraft.reports import tables
 from tokengraft.results import AdaptReport, TextChange
 from tokengraft.unicode.display import visible
 
-REDO_NOTICE = (
-    "Token caches, LoRA adapters and draft models made for the host must be redone: the size is "
-    "the same, so they load with no error."
-)
 _NOTABLE = 1.0  # percent
+
+
+def redo_notice(report: AdaptReport) -> str:
+    if report.size < report.host_size:
+        why = "the ids have closed up, as `id_map` in changes.json says"
+    else:
+        why = "they load with no error, since no id has moved"
+    return f"Token caches, LoRA adapters and draft models made for the host must be redone: {why}."
+
+
+def purpose(report: AdaptReport) -> str:
+    donors = ", ".join(donor.name for donor in report.donors)
+    return f"adapted to {donors}" if donors else f"with {report.size:,} ids"
 
 
 def gain_and_cost(report: AdaptReport) -> Iterator[str]:
@@ -21,12 +30,26 @@ def gain_and_cost(report: AdaptReport) -> Iterator[str]:
         return ", ".join(f"{t.name} {tables.percent(t.change_percent)}" for t in texts[:4]) + more
 
     yield f"{report.replaced:,} of {report.size:,} ids have a new token."
+    if report.size != report.host_size:
+        yield f"The host had {report.host_size:,}."
+    if report.placeholders:
+        yield f"{len(report.placeholders):,} placeholders are gone, from {report.placeholders[0]}."
+    if report.special_tokens:
+        named = ", ".join(f"{token} ({index})" for token, index in report.special_tokens.items())
+        yield f"New special tokens: {named}."
+    if report.costs:
+        mean, worst = tables.language_costs(report.costs)
+        yield (
+            f"By the estimate, pruning costs other languages {tables.percent(mean)} on average, "
+            f"and {worst.name} most, {tables.percent(worst.change_percent)}."
+        )
     texts = sorted([*report.texts, *report.probe], key=lambda text: text.change_percent)
     if cheaper := [text for text in texts if text.change_percent <= -_NOTABLE]:
         yield f"Cheaper: {listed(cheaper)}."
     if dearer := [text for text in reversed(texts) if text.change_percent >= _NOTABLE]:
         yield f"Dearer: {listed(dearer)}."
     losing = [s for s in report.scripts if not s.added and s.removed > max(s.before // 4, 20)]
+    losing = [] if report.costs else losing  # the estimate says it better
     if losing:
         names = ", ".join(s.script for s in losing[:6]) + (" and others" if len(losing) > 6 else "")
         yield f"Over a quarter of the tokens are gone, so text costs more, in {names}."
@@ -50,7 +73,6 @@ def _markdown(table: tables.Table) -> str:
 
 def model_card(report: AdaptReport, repeatable: bool) -> str:
     host = PurePath(report.host).name if PurePath(report.host).is_absolute() else report.host
-    donors = ", ".join(donor.name for donor in report.donors)
     weights = (
         "The model's replaced rows have been set, and need continued training."
         if report.embed
@@ -59,12 +81,14 @@ def model_card(report: AdaptReport, repeatable: bool) -> str:
     )
     parts = [
         "---\nlibrary_name: transformers\ntags: [tokengraft]\n---",
-        f"# {_escaped(host)}, adapted to {_escaped(donors)}",
-        _escaped(" ".join(gain_and_cost(report))) + " Every other id is the host's.",
-        f"**{REDO_NOTICE}** {weights} The host's licence applies.",
+        f"# {_escaped(host)}, {_escaped(purpose(report))}",
+        _escaped(" ".join(gain_and_cost(report)))
+        + " Every other id is the host's." * (report.size >= report.host_size),
+        f"**{redo_notice(report)}** {weights} The host's licence applies.",
         f"Vocabulary fingerprint: `{report.fingerprint}`\n\nThe host's: "
         f"`{report.host_fingerprint}`",
         _markdown(tables.script_table(report.scripts)),
+        _markdown(tables.cost_table(report.costs)),
         _markdown(tables.text_table("Evaluation text", report.texts)),
         _markdown(tables.text_table("Built-in probe", report.probe)),
         f"`recipe.yaml` {'makes this tokenizer again' if repeatable else 'has its settings'}, and "

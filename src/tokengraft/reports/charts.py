@@ -1,10 +1,10 @@
 """The geometry of the pages' charts. The template draws them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tokengraft.results import Curve
+from tokengraft.results import CostCurve, Curve
 
 Row = tuple[str, Sequence[float], str]  # a name, one value per bar, and a label
 _LEFT, _RIGHT, _TOP, _BOTTOM = 44, 500, 12, 200  # of a curve's plot, in a box of 520 by 240
@@ -43,11 +43,12 @@ def _ticks(low: float, high: float) -> list[float]:
     return [n * step for n in range(first, max(math.ceil(high / step), first + 1) + 1)]
 
 
-def curve_chart(curve: Curve) -> dict[str, Any]:
-    across, up = (
-        _ticks(0, max(curve.new_tokens[-1], 5)),
-        _ticks(min(curve.per_word), max(curve.per_word)),
-    )
+def line_chart(
+    title: str, across_label: str, counts: Sequence[int], lines: Mapping[str, Sequence[float]]
+) -> dict[str, Any]:
+    """Values against counts of tokens. The name of a line is its class in the style sheet."""
+    values = [value for line in lines.values() for value in line]
+    across, up = _ticks(0, max(counts[-1], 5)), _ticks(min(values), max(values))
 
     def x(value: float) -> float:
         return round(_LEFT + (_RIGHT - _LEFT) * value / across[-1], 1)
@@ -55,11 +56,30 @@ def curve_chart(curve: Curve) -> dict[str, Any]:
     def y(value: float) -> float:
         return round(_BOTTOM - (_BOTTOM - _TOP) * (value - up[0]) / (up[-1] - up[0]), 1)
 
-    pairs = zip(curve.new_tokens, curve.per_word, strict=True)
     return {
-        "title": f"Tokens per word against new tokens: {curve.name}",
-        "points": [(x(n), y(rate), f"{n:,} new tokens: {rate:.3f}") for n, rate in pairs],
+        "title": title,
+        "across_label": across_label,
+        "lines": {
+            name: [
+                (x(n), y(v), f"{n:,} tokens: {v:.3f}") for n, v in zip(counts, line, strict=True)
+            ]
+            for name, line in lines.items()
+        },
         "across": [(x(value), f"{value:,.0f}") for value in across],
         "up": [(y(value), f"{value:g}") for value in up],
         "plot": (_LEFT, _RIGHT, _BOTTOM),
     }
+
+
+def curve_chart(curve: Curve) -> dict[str, Any]:
+    title = f"Tokens per {'character' if curve.per_character else 'word'} against new tokens"
+    line = {"after": curve.per_character or curve.per_word}
+    label = "new tokens, with all pruning done"
+    return line_chart(f"{title}: {curve.name}", label, curve.new_tokens, line)
+
+
+def cost_chart(curve: CostCurve | None) -> dict[str, Any] | None:
+    if not curve:
+        return None
+    lines = {"worst": curve.worst, "mean": curve.mean}
+    return line_chart(f"Cost in percent: {curve.basis}", "tokens pruned", curve.pruned, lines)

@@ -9,17 +9,19 @@ from pathlib import PurePath
 from typing import Any
 
 from tokengraft.reports import tables
-from tokengraft.reports.card import REDO_NOTICE, gain_and_cost
-from tokengraft.reports.charts import bar_chart, curve_chart
+from tokengraft.reports.card import gain_and_cost, purpose, redo_notice
+from tokengraft.reports.charts import bar_chart, cost_chart, curve_chart, line_chart
 from tokengraft.reports.inspection_tables import audit_tables, comparison_tables, make_up_table
-from tokengraft.results import AdaptReport, AuditReport, Comparison, Finding, TextChange
+from tokengraft.results import AdaptReport, AuditReport, Comparison, Finding, PlanReport, TextChange
 from tokengraft.unicode.display import visible
 
 _MOST_FINDINGS = 20_000
 _MOST_SCRIPTS = 24
 
 
-def _render(title: str, findings: Sequence[Finding] = (), **content: Any) -> str:
+def _render(
+    title: str, findings: Sequence[Finding] = (), most: int = _MOST_FINDINGS, **content: Any
+) -> str:
     from jinja2 import Environment
     from markupsafe import Markup
 
@@ -28,7 +30,7 @@ def _render(title: str, findings: Sequence[Finding] = (), **content: Any) -> str
         for name in ("style.css", "findings.js", "page.html")
     )
     # Kinds that come by the thousand must not crowd out the rare ones.
-    shown = sorted(findings, key=lambda finding: finding.kind == "defect")[:_MOST_FINDINGS]
+    shown = sorted(findings, key=lambda finding: finding.kind == "defect")[:most]
     rows = [[f.kind, f.id, f.text, f.reason, visible(f.evidence)] for f in shown]
     data = json.dumps(rows, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
     environment = Environment(
@@ -72,38 +74,73 @@ def _donor_findings(report: AdaptReport) -> list[Finding]:
 def adapt_page(report: AdaptReport, findings: Sequence[Finding]) -> str:
     best = min(report.texts, key=lambda text: text.change_percent, default=None)
     worst = max([*report.texts, *report.probe], key=lambda text: text.change_percent)
-    figures = [(f"{report.replaced:,}", f"of {report.size:,} ids replaced")]
+    figures = [(f"{report.replaced:,}", f"of {report.size:,} ids have a new token")]
     if best and best.change_percent < 0:
-        figures.append(
-            (
-                f"{best.per_word_before:.2f} → {best.per_word_after:.2f}",
-                f"tokens per word, {best.name}",
-            )
-        )
+        unit = "word" if best.has_spaces else "character"
+        old, new = (getattr(best, f"per_{unit}_{side}") for side in ("before", "after"))
+        figures.append((f"{old:.2f} → {new:.2f}", f"tokens per {unit}, {best.name}"))
     if worst.change_percent > 0:
         figures.append((tables.percent(worst.change_percent), f"the highest cost, {worst.name}"))
     figures.append((f"{report.tokens_checked:,}", "tokens checked; none was killed"))
     scripts = [s for s in report.scripts if s.added or s.removed][:_MOST_SCRIPTS]
     by_script = [(s.script, [s.before, s.after], f"{s.before:,} → {s.after:,}") for s in scripts]
     return _render(
-        f"{_short(report.host)}, adapted to {', '.join(donor.name for donor in report.donors)}",
+        f"{_short(report.host)}, {purpose(report)}",
         [*_donor_findings(report), *findings],
-        findings_note="The first new tokens are listed here, and all of them in changes.json.",
+        most=len(findings) + _MOST_FINDINGS,
+        findings_note="All removed tokens and the first new ones; changes.json has all.",
         figures=figures,
-        notes=[" ".join(gain_and_cost(report)), REDO_NOTICE],
+        notes=[" ".join(gain_and_cost(report)), redo_notice(report)],
         warnings=report.warnings,
         charts=[
+            *map(curve_chart, report.curves[:1]),
+            cost_chart(report.cost_curve),
+            *map(curve_chart, report.curves[1:]),
             _change_chart("Gain and cost: change in tokens", [*report.texts, *report.probe]),
-            *map(curve_chart, report.curves),
             bar_chart("Tokens per script", by_script, legend=("before", "after")),
         ],
         samples=report.samples,
         tables=[
             tables.text_table("Evaluation text", report.texts),
             tables.text_table("Built-in probe", report.probe),
+            tables.cost_table(report.costs),
             *tables.donor_tables(report.donors),
         ],
         fingerprint=report.fingerprint,
+    )
+
+
+def plan_page(report: PlanReport) -> str:
+    mean, worst = tables.language_costs(report.costs)
+    budgets, gains = report.budgets, dict[str, list[float]]()
+    for budget in budgets:
+        texts = {t.name: t.change_percent for t in budget.texts}
+        for name, change in {**budget.corpus_change_percent, **texts}.items():
+            gains.setdefault(name, [0.0]).append(-change)
+    counts, best = [0, *(b.filled for b in budgets)], sorted(gains, key=lambda n: -gains[n][-1])
+    rows = [(c.name, [c.change_percent], tables.percent(c.change_percent)) for c in report.costs]
+    return _render(
+        f"A plan for {_short(report.host)}",
+        figures=[
+            (f"{report.slots_wanted:,}", f"of {report.slots_on_offer:,} slots on offer"),
+            (tables.percent(mean), "the mean cost, by the estimate"),
+            (tables.percent(worst.change_percent), f"the highest, {worst.name}"),
+        ],
+        notes=report.limits,
+        warnings=report.warnings,
+        charts=[
+            *(
+                line_chart(f"Saved in percent: {n}", "new tokens", counts, {"after": gains[n]})
+                for n in best[:1]
+            ),
+            cost_chart(report.cost_curve),
+            bar_chart("Estimated cost", [row for row in rows if row[1][0] >= 0.05][:_MOST_SCRIPTS]),
+        ],
+        side_tables=[tables.budget_table(budgets)],
+        tables=[
+            tables.offer_table(report),
+            tables.text_table("Evaluation text, after pruning alone", report.texts),
+        ],
     )
 
 

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tokengraft.results import (
+    BudgetOutcome,
+    Cost,
     DonorReport,
     PlanReport,
     ScriptChange,
     TextChange,
 )
+from tokengraft.unicode.languages import LANGUAGES
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ def text_table(title: str, texts: Sequence[TextChange]) -> Table:
     rows = [
         (
             t.name,
-            f"{t.per_word_before:.3f} → {t.per_word_after:.3f}",
+            f"{t.per_word_before:.3f} → {t.per_word_after:.3f}" if t.has_spaces else "",
             f"{t.per_character_before:.3f} → {t.per_character_after:.3f}",
             percent(t.change_percent),
             _share(t.share_of_lines_changed),
@@ -91,3 +94,39 @@ def offer_table(report: PlanReport) -> Table:
         )
     columns = ("script", "tokens", "on offer", "taken", "costs most", "such as")
     return Table("Slots on offer", columns, rows, (0, 4, 5))
+
+
+def cost_table(costs: Sequence[Cost], across: int = 3) -> Table:
+    """Dearest first, down the columns."""
+    cells = [(cost.name, percent(round(cost.change_percent, 1))) for cost in costs]
+    height = max(-(-len(cells) // across), 1)
+    cells += [("", "")] * (-len(cells) % height if cells else 0)
+    rows = [
+        [cell for pair in cells[row::height] for cell in pair] for row in range(height) if cells
+    ]
+    width = len(rows[0]) if rows else 0
+    title = "Estimated cost of pruning: more tokens for the same text"
+    return Table(title, ("text", "cost") * (width // 2), rows, tuple(range(0, width, 2)))
+
+
+def language_costs(costs: Sequence[Cost]) -> tuple[float, Cost]:
+    """The mean and the dearest of the listed languages."""
+    listed = [cost for cost in costs if cost.name in LANGUAGES.values()]
+    return sum(cost.change_percent for cost in listed) / len(listed), listed[0]
+
+
+def budget_table(budgets: Sequence[BudgetOutcome], most_texts: int = 3) -> Table:
+    if not budgets:
+        return Table("", (), [])
+    by_gain = sorted(budgets[-1].texts, key=lambda text: text.change_percent)
+    shown = [text.name for text in by_gain[:most_texts] if text.change_percent < 0]
+    rows = []
+    for budget in budgets:
+        texts, (mean, worst) = {t.name: t for t in budget.texts}, language_costs(budget.costs)
+        code = sum(cost.change_percent for cost in budget.costs if cost.name == "code")
+        gains = [*budget.corpus_change_percent.values(), *(texts[n].change_percent for n in shown)]
+        dearest = f"{worst.name} {percent(worst.change_percent)}" if worst.change_percent else ""
+        rows.append([f"{budget.filled:,}", *map(percent, [*gains, mean, code]), dearest])
+    corpora = [f"{name} corpus" for name in budgets[0].corpus_change_percent]
+    columns = ["new tokens", *corpora, *shown, "mean cost", "code", "dearest"]
+    return Table("Gain and estimated cost per budget", columns, rows, (len(columns) - 1,))

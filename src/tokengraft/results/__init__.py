@@ -20,6 +20,9 @@ from tokengraft.results.inspection import (
 from tokengraft.results.models import EmbedReport, HealReport
 from tokengraft.results.surgery import (
     AdaptReport,
+    BudgetOutcome,
+    Cost,
+    CostCurve,
     Curve,
     DonorReport,
     PlanReport,

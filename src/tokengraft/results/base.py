@@ -41,6 +41,7 @@ class TextChange:
     change_percent: float
     lines_changed: int
     share_of_lines_changed: float
+    has_spaces: bool = True  # or else its figures per word mean little
 
 
 @dataclass(frozen=True)

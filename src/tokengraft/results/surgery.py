@@ -25,6 +25,37 @@ class Curve:
     name: str
     new_tokens: list[int]
     per_word: list[float]
+    per_character: list[float] | None = None  # for a script without spaces
+
+
+@dataclass(frozen=True)
+class Cost:
+    """How much longer pruning makes a language's text, by the estimate."""
+
+    name: str
+    change_percent: float
+    limit: float | None = None
+
+
+@dataclass(frozen=True)
+class CostCurve:
+    """The change in percent as more tokens go, over the texts that `basis` names."""
+
+    basis: str
+    pruned: list[int]
+    mean: list[float]
+    worst: list[float]
+
+
+@dataclass(frozen=True)
+class BudgetOutcome:
+    """What one budget gains and costs."""
+
+    tokens: int
+    filled: int
+    corpus_change_percent: dict[str, float]  # by donor, on the text that it learned from
+    texts: list[TextChange]
+    costs: list[Cost]
 
 
 @dataclass(frozen=True)
@@ -56,6 +87,11 @@ class AdaptReport(Report):
     tokens_checked: int
     texts_checked: int
     seconds: dict[str, float]
+    host_size: int = 0
+    placeholders: list[str] = field(default_factory=list)  # those that were spent
+    special_tokens: dict[str, int] = field(default_factory=dict)  # the new ones, with their ids
+    costs: list[Cost] = field(default_factory=list)  # with `least_harm`
+    cost_curve: CostCurve | None = None
     embed: EmbedReport | None = None
     heal: HealReport | None = None
     # What changes.json holds. It is long, so `to_json` leaves it out.
@@ -81,6 +117,11 @@ class PlanReport(Report):
     scripts: list[ScriptOffer]
     texts: list[TextChange]  # after pruning alone
     probe: list[TextChange]
+    costs: list[Cost] = field(default_factory=list)
+    cost_curve: CostCurve | None = None
+    limits: list[str] = field(default_factory=list)  # a verdict on each of the recipe's
+    limits_hold: bool = True
+    budgets: list[BudgetOutcome] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from tokengraft.errors import InputError
+from tokengraft.measure.probe import PROBE
 from tokengraft.recipe import Recipe
+from tokengraft.unicode.display import visible
 from tokengraft.vocab import Engine, Vocabulary
 
 
@@ -31,3 +34,28 @@ def check_host(name: str, vocabulary: Vocabulary, recipe: Recipe) -> None:
                 "BPE host whose pre-tokenizer does not cut at spaces, such as Gemma. Remove "
                 "`phrases`."
             )
+
+
+def check_special_tokens(host: Host, spellings: Sequence[str]) -> None:
+    vocabulary = host.vocabulary
+    ordinary = [*chain(*PROBE.values()), *host.template_texts] if spellings else []
+    for number, spelling in enumerate(spellings):
+        signs, text = sum(not (c.isalnum() or c.isspace()) for c in spelling), spelling.encode()
+        if spelling in vocabulary.all_ids or spelling in spellings[:number]:
+            problem = "exists already. Remove it, or spell it otherwise"
+        elif (
+            signs < 2
+            or not any(map(str.isalpha, spelling))
+            or (spelling[0].isalnum() and spelling[-1].isalnum())
+            or any(spelling in line for line in ordinary)
+            or any(text in (token or b"") for token in vocabulary.texts)
+        ):
+            problem = "would be found in ordinary text. Spell it as no text does, such as <|name|>"
+        elif vocabulary.alphabet.byte_level and vocabulary.alphabet.text(spelling) not in (
+            None,
+            text,
+        ):
+            problem = "would decode as other bytes on this host. Spell it in ASCII"
+        else:
+            continue
+        raise InputError(f"special_tokens[{number}]: '{visible(spelling)}' {problem}.")

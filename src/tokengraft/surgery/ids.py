@@ -12,12 +12,13 @@ from tokengraft.vocab import IdPlan, Vocabulary
 def settle(host: Vocabulary, grown: Vocabulary, pruned: Sequence[int]) -> tuple[Vocabulary, IdPlan]:
     """`grown` is the host without `pruned`, and with the new tokens behind its last id.
 
-    A spelling that the host had takes its old id again. The others take the freed ids, and then
-    follow the host's. Where freed ids are left over, the ids close up in their old order.
+    A spelling that the host had takes its old id again. The others take the freed ids, those of
+    placeholders first, and then follow the host's. Where freed ids are left over, the ids close up
+    in their old order.
     """
     size, newcomers = len(host), grown.tokens[len(host) :]
     returning = {host.ids[token] for token in newcomers if token in host.ids}
-    freed = sorted(set(pruned) - returning)
+    freed = sorted(sorted(set(pruned) - returning), key=lambda token: token not in host.special_ids)
     vacant = chain(freed, count(size))
     places = [host.ids[token] if token in host.ids else next(vacant) for token in newcomers]
 
@@ -28,8 +29,19 @@ def settle(host: Vocabulary, grown: Vocabulary, pruned: Sequence[int]) -> tuple[
     of_host, of_grown = final[:size].copy(), np.concatenate([final[:size], final[places]])
     of_host[freed] = of_grown[list(pruned)] = -1
     plan = IdPlan(int(in_use.sum()), of_host, frozenset(pruned), final[places].tolist())
-    if plan.size == size and None not in map(host.spellings.__getitem__, pruned):
+    within_model = plan.size == size and all(host.tokens[token] is not None for token in pruned)
+    if within_model and grown.added_tokens == host.added_tokens:
         return grown.renumbered(of_grown, size), plan
-    # The engine numbers added tokens from the model's end, unless the model lists them too.
-    settled = replace(grown, tokens=grown.spellings).renumbered(of_grown, plan.size)
-    return replace(settled, pipeline=settled.pipeline.renumbered(settled.ids)), plan
+    if not within_model:
+        # The engine numbers added tokens from the model's end, unless the model lists them too.
+        listed = [token is not None for token in grown.tokens]
+        scores = np.where(listed, grown.scores, host.scores.min())
+        grown = replace(grown, tokens=grown.spellings, scores=scores)
+    settled = grown.renumbered(of_grown, plan.size)
+    pipeline = settled.pipeline.renumbered(settled.all_ids)
+    added, options = sorted(pipeline.added_tokens, key=lambda a: a["id"]), dict(pipeline.options)
+    if options.get("unk_id") is not None:
+        options["unk_id"] = int(of_host[options["unk_id"]])
+    return replace(
+        settled, pipeline=pipeline.with_settings(added_tokens=added, model=options)
+    ), plan

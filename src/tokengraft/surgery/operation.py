@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tokengraft.progress import Progress
+from tokengraft.rechain import Candidate, Graft, Role
 from tokengraft.results import DonorReport
-from tokengraft.surgery.donors import Supply, make_claim, make_giver
+from tokengraft.surgery.budget import check_filled, slots_wanted
+from tokengraft.surgery.donors import Giver, Supply, make_claim, make_giver
 from tokengraft.surgery.outcomes import donor_report, shortfall_warnings
-from tokengraft.surgery.slots import allocate, slots_wanted
+from tokengraft.surgery.slots import Claim, allocate
 from tokengraft.surgery.survey import Survey
 from tokengraft.unicode.token_rule import leading_fragment
-from tokengraft.validate.promises import Surgery
+from tokengraft.validate.promises import Lifts, Surgery
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,19 +26,21 @@ class Operation:
 
 def operate(surveyed: Survey, supplies: Sequence[Supply], progress: Progress) -> Operation:
     host, recipe, offer = surveyed.host.vocabulary, surveyed.recipe, surveyed.offer
-    wanted, givers, claims, warnings = slots_wanted(recipe, offer), [], [], []
-    for number, (donor, supply) in enumerate(zip(recipe.donors, supplies, strict=True)):
-        giver, said = make_giver(f"donors[{number}]", donor, supply, host, progress)
-        guarded = [*surveyed.guards[number].pre_tokens, *surveyed.template.pre_tokens]
-        givers.append(giver)
-        claims.append(make_claim(donor, giver, host, guarded, progress))
-        warnings += said
-
+    wanted, specials = slots_wanted(recipe, offer), recipe.special_tokens
+    givers, claims, warnings = make_claims(surveyed, supplies, progress)
     allocation = allocate(host, offer, wanted, claims)
-    adapted, grafts, by_donor = allocation.vocabulary, allocation.grafts, allocation.by_claim
+    adapted, ids = allocation.vocabulary, allocation.ids
+    check_filled(recipe, offer, len(ids.grafted))
+    (_, *grafts), (special_ids, *by_donor) = allocation.grafts, allocation.by_claim
     donors = list(map(donor_report, recipe.donors, grafts))
-    warnings += shortfall_warnings(recipe, donors, wanted)
-    origins = {
+    warnings += shortfall_warnings(recipe, donors, wanted - len(specials)) if donors else []
+    spent = sorted(ids.pruned & set(surveyed.placeholders))
+    if reused := len(spent) + len(ids.appended) if ids.size >= len(host) else len(specials):
+        warnings.append(
+            f"{reused:,} new tokens have the ids of placeholders or of no token before, so their "
+            "rows in the model may be untrained or missing. `tokengraft embed` gives them a start."
+        )
+    origins = {token: {"role": Role.SPECIAL.value} for token in special_ids} | {
         token: {"donor": donor.name, "role": entry.role.value}
         for donor, graft, tokens in zip(donors, grafts, by_donor, strict=True)
         for token, entry in zip(tokens, graft.entries, strict=True)
@@ -53,7 +57,30 @@ def operate(surveyed: Survey, supplies: Sequence[Supply], progress: Progress) ->
         return [text for giver in givers for text in giver.examples(adapted.texts[token] or b"")]
 
     merges = sum(graft.appended_merges for graft in grafts)
+    lifts = Lifts(recipe.size or len(host), frozenset(spent), specials)
     surgery = Surgery(
-        host, adapted, allocation.ids, merges, recipe.donor_scripts, shared_leads, examples
+        host, adapted, ids, merges, recipe.donor_scripts, lifts, shared_leads, examples
     )
     return Operation(surgery, by_donor, origins, donors, warnings)
+
+
+def make_claims(
+    surveyed: Survey, supplies: Sequence[Supply], progress: Progress
+) -> tuple[list[Giver], list[Claim], list[str]]:
+    """The donors; the claims of the special tokens and then of each donor; and warnings."""
+    host, recipe = surveyed.host.vocabulary, surveyed.recipe
+    specials = recipe.special_tokens
+    entries = [Candidate(spelling.encode(), role=Role.SPECIAL) for spelling in specials]
+    claims = [
+        Claim(
+            lambda v, _: Graft(v.with_special(specials) if specials else v, entries), len(entries)
+        )
+    ]
+    givers, warnings = [], []
+    for number, (donor, supply) in enumerate(zip(recipe.donors, supplies, strict=True)):
+        giver, said = make_giver(f"donors[{number}]", donor, supply, host, progress)
+        guarded = [*surveyed.guards[number].pre_tokens, *surveyed.template.pre_tokens]
+        givers.append(giver)
+        claims.append(make_claim(donor, giver, host, guarded, progress))
+        warnings += said
+    return givers, claims, warnings

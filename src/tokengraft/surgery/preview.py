@@ -10,8 +10,9 @@ from tokengraft.measure.probe import PROBE
 from tokengraft.progress import Advance
 from tokengraft.recipe.schema import HeldOut
 from tokengraft.results import PlanReport, ScriptOffer, TextChange
+from tokengraft.surgery.budget import slots_asked, slots_wanted
+from tokengraft.surgery.costs import estimated_cost_curve, estimated_costs, limit_verdicts
 from tokengraft.surgery.ids import settle
-from tokengraft.surgery.slots import slots_wanted
 from tokengraft.surgery.survey import Survey
 from tokengraft.unicode.scripts import main_script
 from tokengraft.vocab import Engine, Vocabulary
@@ -26,21 +27,23 @@ def blanked(host: Vocabulary, victims: Sequence[int]) -> Vocabulary:
     return settle(host, host.without(victims).extended(fillers, scores=lowest), victims)[0]
 
 
-def slots_asked(surveyed: Survey) -> tuple[int, list[str]]:
+def slots_planned(surveyed: Survey) -> tuple[int, list[str]]:
     """Like `slots_wanted`, with a warning for its error: the table is what mends that."""
     recipe, offer = surveyed.recipe, surveyed.offer
     try:
         return slots_wanted(recipe, offer), []
     except InputError as error:
-        asked = recipe.tokens or sum(d.tokens or 0 for d in recipe.donors) or len(offer.order)
-        return asked, [f"`adapt` will refuse this recipe. {error}"]
+        asked = slots_asked(recipe)
+        return offer.slots if asked is None else asked, [
+            f"`adapt` will refuse this recipe. {error}"
+        ]
 
 
 def preview(
     surveyed: Survey, wanted: int, pruned: Engine, held_out: Sequence[HeldOut], advance: Advance
 ) -> PlanReport:
-    host, vocabulary, order = surveyed.host, surveyed.host.vocabulary, surveyed.offer.order
-    script_of_victim = {token: main_script(vocabulary.scripts[token]) for token in order[:wanted]}
+    host, vocabulary, offer = surveyed.host, surveyed.host.vocabulary, surveyed.offer
+    script_of_victim = {t: main_script(vocabulary.scripts[t]) for t in offer.victims(wanted)}
     costs: dict[str, dict[str, float]] = {}
 
     def measure(name: str, lines: list[str]) -> TextChange:
@@ -53,14 +56,21 @@ def preview(
         advance(1)
         return change
 
+    texts = [measure(text.name, text.lines) for text in held_out]
+    estimates = estimated_costs(surveyed, wanted)
+    limits, hold = limit_verdicts(estimates, held_out, texts, surveyed.recipe)
     return PlanReport(
         host=host.name,
         size=len(vocabulary.all_ids),
-        slots_on_offer=len(order),
+        slots_on_offer=max(offer.slots, 0),
         slots_wanted=wanted,
-        texts=[measure(text.name, text.lines) for text in held_out],
+        texts=texts,
+        costs=estimates,
+        cost_curve=estimated_cost_curve(surveyed, wanted),
+        limits=limits,
+        limits_hold=hold,
         probe=[measure(name, lines) for name, lines in PROBE.items()],
-        scripts=_offers(vocabulary, order, script_of_victim, costs),
+        scripts=_offers(vocabulary, [*offer.order, *offer.beyond], script_of_victim, costs),
     )
 
 

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 from tokengraft.errors import CheckError
 from tokengraft.measure.compression import sample, sample_line, script_changes, text_change
-from tokengraft.measure.curves import budget_curve
+from tokengraft.measure.curves import budget_curve, measured_cost_curve
 from tokengraft.measure.limits import broken_limits
 from tokengraft.measure.probe import PROBE
 from tokengraft.recipe.schema import HeldOut
 from tokengraft.results import AdaptReport, TextChange
+from tokengraft.surgery.costs import estimated_cost_curve, estimated_costs
 from tokengraft.surgery.operation import Operation
 from tokengraft.surgery.survey import Survey
 from tokengraft.unicode.scripts import scripts_sharing
@@ -33,7 +34,7 @@ def prove(
     def measure(name: str, lines: list[str]) -> TextChange:
         before, after = host.engine.encode(lines), written.encode(lines)
         proof.check_texts(lines, before, after)
-        return text_change(name, lines, before, after)
+        return text_change(name, lines, ids.translated(before), after)
 
     probe = [measure(name, lines) for name, lines in PROBE.items()]
     texts = [measure(text.name, text.lines) for text in held_out]
@@ -64,6 +65,11 @@ def prove(
         sample(text.name, *((v, e.encode([sample_line(text.lines)])[0]) for v, e in sides))
         for text in gaining[:3] + losing[-2:]
     ]
+    costs = estimated_cost_curve(surveyed, len(ids.grafted))
+    lines = {**PROBE, **{text.name: text.lines for text in held_out}}
+    if not costs and (dearer := [change for change in texts + probe if change.change_percent > 0]):
+        paid = [(host.engine.encode(lines[c.name][:300]), c.change_percent) for c in dearer]
+        costs = measured_cost_curve(host.vocabulary, surveyed.offer.victims(len(ids.grafted)), paid)
     sharing = {script for lead in surgery.shared_leads for script in scripts_sharing(lead)}
     return AdaptReport(
         host=host.name,
@@ -71,7 +77,7 @@ def prove(
         size=len(adapted.all_ids),
         host_fingerprint=host.vocabulary.fingerprint,
         fingerprint=adapted.fingerprint,
-        slots_on_offer=len(surveyed.offer.order),
+        slots_on_offer=surveyed.offer.slots,
         slots_filled=len(ids.grafted),
         replaced=len(ids.fresh),
         scripts=script_changes(host.vocabulary, adapted, ids),
@@ -84,5 +90,12 @@ def prove(
         tokens_checked=proof.tokens_checked,
         texts_checked=proof.texts_checked,
         seconds={},
+        host_size=len(host.vocabulary.all_ids),
+        placeholders=[
+            host.vocabulary.spellings[t] or "" for t in sorted(surgery.lifts.placeholders)
+        ],
+        special_tokens={token: adapted.ids[token] for token in surgery.lifts.special_tokens},
+        costs=estimated_costs(surveyed, len(ids.grafted)),
+        cost_curve=costs,
         warnings=[*surveyed.warnings, *operation.warnings],
     )

@@ -1,14 +1,12 @@
-"""The one allocator: how many slots are freed, and who gets which."""
+"""The one allocator: which tokens go, and who gets which slots."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, islice
 
-from tokengraft.errors import InputError
 from tokengraft.prune import Offer
 from tokengraft.rechain import Graft
-from tokengraft.recipe import Recipe
 from tokengraft.surgery.ids import settle
 from tokengraft.vocab import IdPlan, Vocabulary
 
@@ -33,40 +31,6 @@ class Allocation:
         return [list(islice(following, len(graft.entries))) for graft in self.grafts]
 
 
-def slots_wanted(recipe: Recipe, offer: Offer) -> int:
-    """How many slots the donors may fill, if the offer allows it."""
-    on_offer = len(offer.order)
-    budgeted = sum(donor.tokens or 0 for donor in recipe.donors)
-    sharing = any(donor.tokens is None for donor in recipe.donors)
-    wanted = (recipe.tokens or max(on_offer, budgeted)) if sharing else budgeted
-    if recipe.tokens and budgeted > recipe.tokens:
-        raise InputError(
-            f"The donors ask for {budgeted:,} tokens, but `tokens` allows {recipe.tokens:,}. "
-            "Lower theirs, or raise it."
-        )
-    if wanted > on_offer or not on_offer:
-        asked = f"The donors ask for {wanted:,} tokens, but " if wanted else ""
-        raise InputError(
-            f"{asked}`prune` offers {on_offer:,} slots. Lower `tokens`, lower the shares under "
-            "prune.keep or raise prune.tail; `tokengraft plan` shows the slots per script."
-        )
-    if sharing and wanted == budgeted:
-        raise InputError(
-            f"The donors with `tokens` take all {wanted:,} slots and leave none for the others. "
-            "Lower their `tokens`, or offer more under `prune`."
-        )
-    _check_refilled(offer, wanted)
-    return wanted
-
-
-def _check_refilled(offer: Offer, filled: int) -> None:
-    if filled < offer.demanded + min(offer.extra, 0):
-        raise InputError(
-            f"`prune` wipes {offer.demanded:,} tokens, but the donors fill only {filled:,} slots. "
-            "Raise their `tokens`, give them more text, or keep a share above 0."
-        )
-
-
 def allocate(host: Vocabulary, offer: Offer, slots: int, claims: Sequence[Claim]) -> Allocation:
     """Run the claims on a host that has lost as many tokens as they fill together.
 
@@ -81,7 +45,6 @@ def allocate(host: Vocabulary, offer: Offer, slots: int, claims: Sequence[Claim]
         slots = max(filled, offer.demanded + offer.extra)
         # A donor that ran short keeps what it filled; the others keep their parts.
         claims = [replace(c, tokens=len(g.entries)) for c, g in zip(claims, grafts, strict=True)]
-    _check_refilled(offer, filled)
     vocabulary, ids = settle(
         host, grafts[-1].vocabulary if grafts else pruned, offer.victims(slots)
     )

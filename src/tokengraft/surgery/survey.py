@@ -1,15 +1,24 @@
 """The first half of an operation, and all that `plan` needs: what must stay, and what may go."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tokengraft.arrays import Ragged
 from tokengraft.progress import Progress
-from tokengraft.prune import Offer, make_offer, named_ids
-from tokengraft.recipe import Recipe
-from tokengraft.surgery.host import Host
+from tokengraft.prune import (
+    Evidence,
+    Offer,
+    Usage,
+    earlier_grafts,
+    make_offer,
+    named_ids,
+    placeholders,
+)
+from tokengraft.recipe import Prune, Recipe
+from tokengraft.surgery.budget import slots_asked
+from tokengraft.surgery.host import Host, check_special_tokens
 from tokengraft.validate.liveness import judge_tokens
-from tokengraft.vocab import Pipeline, PreTokenizer, tokens_used
+from tokengraft.vocab import Pipeline, PreTokenizer, Vocabulary, tokens_used
 from tokengraft.words.counts import WordCounts
 
 _GUARDED_WORDS_CHECKED = 20_000  # per source, with the real engine
@@ -17,12 +26,14 @@ _GUARDED_WORDS_CHECKED = 20_000  # per source, with the real engine
 
 @dataclass(frozen=True, eq=False)
 class Hints:
-    """What was read for a recipe's `guard`, `protect_text` and `untrained`."""
+    """What was read for a recipe's `prune` and guards."""
 
     guards: Sequence[Sequence[WordCounts]]  # for each donor
     protected: Sequence[WordCounts] = ()
     used: Collection[int] = ()  # the tokens that the engine found in both
     untrained: Sequence[int] = ()
+    grafted: Sequence[int] = ()  # by earlier runs, as their record has it
+    usage: Sequence[Usage] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +50,8 @@ class Survey:
     recipe: Recipe
     template: KeptText
     guards: list[KeptText]  # one per donor
+    evidence: Evidence
+    placeholders: Sequence[int]  # on offer
     offer: Offer
 
     @property
@@ -58,7 +71,8 @@ class Survey:
 
 
 def survey(host: Host, recipe: Recipe, hints: Hints, progress: Progress) -> Survey:
-    vocabulary, rules = host.vocabulary, recipe.prune
+    vocabulary, rules = host.vocabulary, pruning_rules(recipe, host.vocabulary)
+    check_special_tokens(host, recipe.special_tokens)
     *guards, wanted = (
         _kept_text(texts, vocabulary.pipeline, progress)
         for texts in (*hints.guards, hints.protected)
@@ -71,10 +85,38 @@ def survey(host: Host, recipe: Recipe, hints: Hints, progress: Progress) -> Surv
         protected[named_ids(vocabulary, rules.protect, "prune.protect")] = True
         protected[[*host.named_ids, *hints.used]] = True
         dead = judge_tokens(vocabulary, host.engine, thorough=False).deaths if rules.tail else {}
-        offer = make_offer(
-            vocabulary, rules, recipe.donor_scripts, protected, dead, hints.untrained
-        )
-    return Survey(host, recipe, template, guards, offer)
+        grafted = earlier_grafts(vocabulary, hints.grafted)
+        evidence = Evidence(protected, dead, hints.untrained, grafted, hints.usage)
+        free = _placeholders(host, recipe)
+        offer = _offer(vocabulary, recipe, evidence, free)
+    return Survey(host, recipe, template, guards, evidence, free, offer)
+
+
+def pruning_rules(recipe: Recipe, host: Vocabulary) -> Prune:
+    """A smaller size with no quotas is reached by least harm."""
+    implied = recipe.size and recipe.size < len(host) and not recipe.prune.has_quotas
+    return recipe.prune.model_copy(update={"least_harm": True}) if implied else recipe.prune
+
+
+def _placeholders(host: Host, recipe: Recipe) -> list[int]:
+    vocabulary, rules, specials = host.vocabulary, recipe.prune, len(recipe.special_tokens)
+    named = {*host.named_ids, *named_ids(vocabulary, rules.protect, "prune.protect")}
+    free = placeholders(vocabulary, rules.reserved, named) if rules.reserved or specials else []
+    return free if rules.reserved else free[:specials]
+
+
+def _offer(vocabulary: Vocabulary, recipe: Recipe, evidence: Evidence, free: list[int]) -> Offer:
+    """Free slots come first: appended ids, then placeholders."""
+    rules, specials = pruning_rules(recipe, vocabulary), len(recipe.special_tokens)
+    extra, asked = (recipe.size or len(vocabulary)) - len(vocabulary), slots_asked(recipe)
+    needed = None if asked is None else max(asked - extra - len(free), 0)
+    protected = evidence.protected.copy()
+    protected[free] = True  # so that they are on offer only once
+    evidence = replace(evidence, protected=protected)
+    offer = make_offer(vocabulary, rules, recipe.donor_scripts, evidence, needed)
+    wiped, rest = offer.order[: offer.demanded], offer.order[offer.demanded :]
+    order = [*free[:specials], *wiped, *free[specials:], *rest]
+    return replace(offer, order=order, demanded=len(wiped) + len(free[:specials]), extra=extra)
 
 
 def _template_text(texts: list[str], pipeline: Pipeline) -> KeptText:

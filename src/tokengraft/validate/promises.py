@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from operator import call, eq
+from operator import call
 from typing import TypeVar
 
 import numpy as np
@@ -19,6 +19,15 @@ _MODEL_OPTIONS = ("unk_token", "byte_fallback", "fuse_unk", "ignore_merges")
 _SAMPLED_TOKENS = 4000
 
 
+@dataclass(frozen=True)
+class Lifts:
+    """How far the recipe lifts the promises."""
+
+    size: int
+    placeholders: frozenset[int] = frozenset()  # the host's ids of those that were spent
+    special_tokens: Sequence[str] = ()
+
+
 @dataclass(frozen=True, eq=False)
 class Surgery:
     """What was done to a host, as the surgeon claims it."""
@@ -28,6 +37,7 @@ class Surgery:
     ids: IdPlan
     appended_merges: int
     scripts: frozenset[str]  # of the donors
+    lifts: Lifts
     shared_leads: Sequence[bytes] = ()  # new fragments that text of other scripts holds too
     examples: Callable[[int], Iterable[str]] | None = None
 
@@ -49,53 +59,64 @@ class Proof:
             self.failures.append(f"{promise}: {problem} ({len(examples):,}, such as {shown})")
 
     def check_tokenizer(self) -> None:
-        host, adapted = self.surgery.host, self.surgery.adapted
-        # The ids of all other tokens are checked as the engine builds them.
-        rare = [*adapted.reserved, *np.flatnonzero(~adapted.graph.built).tolist()]
-        names = {adapted.spellings[index]: index for index in rare}
-        misread = [
-            t
-            for t, i in names.items()
-            if t is not None and self.after.tokenizer.token_to_id(t) != i
-        ]
-        self._fail("stable ids", "the engine reads other ids than were written", misread)
-        holes = ([token is None for token in each.spellings] for each in (host, adapted))
-        sizes = (
-            e.tokenizer.get_vocab_size(with_added_tokens=False) for e in (self.before, self.after)
-        )
-        if not (eq(*holes) and eq(*sizes)):
-            self.failures.append("same size: the ids are not the host's")
-            return
-        changed = [
-            i for i, same in enumerate(map(eq, host.spellings, adapted.spellings)) if not same
-        ]
-        spellings = [adapted.spellings[index] or "" for index in changed]
-        moved = [
-            token for token in spellings if self.before.tokenizer.token_to_id(token) is not None
-        ]
-        self._fail("stable ids", "tokens moved", moved)
-        self._fail("stable ids", "special or byte ids changed", sorted(host.reserved & {*changed}))
+        self._check_ids()
         self._fail("stable ids", "parts of the pipeline changed", list(self._changed_stages()))
         if not self.failures:
             # The engine needs no GIL, so the checks overlap. But look-up is off during the first.
             checks = [self._check_survivors, self._check_merge_order, self._check_newcomers]
-            in_parallel(call, checks, 1 if adapted.looks_up_words else len(checks))
+            in_parallel(call, checks, 1 if self.surgery.adapted.looks_up_words else len(checks))
+
+    def _check_ids(self) -> None:
+        surgery, after = self.surgery, self.after.tokenizer
+        host, adapted, plan = surgery.host, surgery.adapted, surgery.ids
+        # The ids of all other tokens are checked as the engine builds them.
+        rare = [*adapted.reserved, *np.flatnonzero(~adapted.graph.built).tolist()]
+        names = {adapted.spellings[index]: index for index in rare}
+        misread = [t for t, i in names.items() if t is not None and after.token_to_id(t) != i]
+        self._fail("stable ids", "the engine reads other ids than were written", misread)
+        same_holes = host.spellings.count(None) == adapted.spellings.count(None)
+        as_written = after.get_vocab_size(with_added_tokens=False) == len(adapted.ids)
+        if not (len(adapted) == surgery.lifts.size and same_holes and as_written):
+            self.failures.append("same size: the ids are not those asked for")
+            return
+        stays = np.flatnonzero(plan.of_host >= 0)
+        old, new = (np.array(each.spellings, dtype=object) for each in (host, adapted))
+        moved = old[stays][old[stays] != new[plan.of_host[stays]]].tolist()
+        others = np.delete(new, plan.of_host[stays]).tolist()
+        moved += [t for t in others if self.before.tokenizer.token_to_id(t or "") is not None]
+        in_order = (np.diff(plan.of_host[stays]) > 0).all()
+        if not (
+            in_order if len(adapted) < len(host) else np.array_equal(plan.of_host[stays], stays)
+        ):
+            moved += plan.moved
+        self._fail("stable ids", "tokens moved", moved)
+        lost = host.reserved.intersection(plan.freed) - surgery.lifts.placeholders
+        self._fail("stable ids", "special or byte ids changed", sorted(lost))
 
     def _changed_stages(self) -> Iterator[str]:
-        tokenizers = (self.before.tokenizer, self.after.tokenizer)
+        tokenizers = before, after = self.before.tokenizer, self.after.tokenizer
+        plan, lifts = self.surgery.ids, self.surgery.lifts
         for name in _STAGES:
-            if len({getattr(tokenizer, name).__getstate__() for tokenizer in tokenizers}) > 1:
+            if name == "post_processor" and plan.size < len(plan.of_host):
+                old, new = ([t.encode("").ids, t.encode("", "").ids] for t in tokenizers)
+                if plan.translated(old) != new:
+                    yield name
+            elif len({getattr(tokenizer, name).__getstate__() for tokenizer in tokenizers}) > 1:
                 yield name
         for name in _MODEL_OPTIONS:
             if len({getattr(tokenizer.model, name, None) for tokenizer in tokenizers}) > 1:
                 yield name
-        if len({repr(t.get_added_tokens_decoder()) for t in tokenizers}) > 1:
+        listed = before.get_added_tokens_decoder().items()
+        kept = {int(plan.of_host[i]): repr(t) for i, t in listed if i not in lifts.placeholders}
+        found = after.get_added_tokens_decoder()
+        special = {found.pop(after.token_to_id(t), None) is not None for t in lifts.special_tokens}
+        if False in special or kept != {index: repr(token) for index, token in found.items()}:
             yield "added_tokens"
 
     def _check_merge_order(self) -> None:
         """Survivors' merges keep their order, and later ones need a donor's character to fire."""
         surgery, adapted = self.surgery, self.surgery.adapted
-        host_merges = surgery.host.merges
+        host_merges = surgery.ids.of_host[surgery.host.merges]
         kept = adapted.merges[: len(adapted.merges) - surgery.appended_merges]
         is_kept = _is_among(_pair_keys(host_merges), _pair_keys(kept))
         ranks = np.delete(surgery.host.graph.ranks, list(surgery.ids.pruned))
@@ -103,7 +124,10 @@ class Proof:
             self.failures.append("no drift: the surviving merges are not the host's, in its order")
         if not np.diff(np.sort(_pair_keys(adapted.merges))).all():
             self.failures.append("no drift: a merge is listed twice")
-        made = {*surgery.ids.grafted, *adapted.merges[len(kept) :, 2].tolist()}
+        made = {
+            *surgery.ids.grafted,
+            *adapted.merges[len(kept) :, 2].tolist(),
+        } - adapted.special_ids
         texts = [adapted.texts[token] or b"" for token in made]
         foreign = [
             readable(text)
@@ -126,14 +150,14 @@ class Proof:
         surgery, adapted = self.surgery, self.surgery.adapted
         host, tokens = surgery.host, set(surgery.ids.grafted)
         if adapted.takes_longest_match:  # a longer match can hide a survivor
-            tokens |= {i for i, scripts in enumerate(host.scripts) if scripts & surgery.scripts}
+            tokens |= {i for i, scripts in enumerate(adapted.scripts) if scripts & surgery.scripts}
         verdicts = judge_tokens(
             adapted, self.after, sorted(tokens), surgery.examples, thorough=False
         )
         unseen = verdicts.having(Status.DEAD, Status.UNDECIDED)
-        survivors = sorted(set(unseen) - set(surgery.ids.grafted))
-        seen_before = judge_tokens(surgery.host, self.before, survivors).witnesses
-        lost = [adapted.display(t) for t in unseen if t in seen_before or t not in survivors]
+        was = {t: host.ids[adapted.tokens[t] or ""] for t in set(unseen) - set(surgery.ids.grafted)}
+        seen_before = judge_tokens(host, self.before, sorted(was.values())).witnesses
+        lost = [adapted.display(t) for t in unseen if t not in was or was[t] in seen_before]
         self._fail("no new dead token", "no text was found to produce tokens", lost)
         # Text made of the tokens at stake is where a fault would show first.
         new_texts = _spread(list(verdicts.witnesses.values()))
@@ -147,16 +171,21 @@ class Proof:
     ) -> None:
         """No drift and nothing lost, on texts with their ids in the host and in the result."""
         self.texts_checked += len(texts)
-        changed = [row for row in zip(texts, before, after, strict=True) if row[1] != row[2]]
-        pruned = self.surgery.ids.pruned
-        drifted = [t for t, old, _ in changed if pruned.isdisjoint(old) and not self._is_donors(t)]
-        self._fail("no drift", "texts without donor characters changed", drifted)
+        plan, lifts = self.surgery.ids, self.surgery.lifts
         # The same ids can only read differently where an id has changed hands.
         rows = [
-            row
-            for row in zip(texts, before, after, strict=True)
-            if row[1] != row[2] or not pruned.isdisjoint(row[2])
+            (text, old, new)
+            for text, old, same, new in zip(
+                texts, before, plan.translated(before), after, strict=True
+            )
+            if same != new or not plan.pruned.isdisjoint(old)
+            if lifts.placeholders.isdisjoint(old)
+            and not any(t in text for t in lifts.special_tokens)
         ]
+        drifted = [
+            t for t, old, _ in rows if plan.pruned.isdisjoint(old) and not self._is_donors(t)
+        ]
+        self._fail("no drift", "texts without donor characters changed", drifted)
         olds = self.before.decode([old for _, old, _ in rows])
         news = self.after.decode([new for _, _, new in rows])
         garbled = [

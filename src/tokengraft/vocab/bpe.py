@@ -42,6 +42,16 @@ class Bpe(Vocabulary):
     def is_adaptable(self) -> bool:
         return self.is_plain_bpe
 
+    def fallbacks(self) -> Ragged:
+        merged, looked_up = np.flatnonzero(self.graph.ranks >= 0), self.unbuilt()
+        parts = Ragged(self.graph.parts[merged].ravel(), 2 * np.arange(len(merged) + 1))
+        others = self.segmenter()(
+            Ragged.of_bytes([self.texts[t] or b"" for t in looked_up] + [b""])
+        )
+        rows = np.full(len(self), len(merged) + len(looked_up))
+        rows[[*merged.tolist(), *looked_up]] = np.arange(len(merged) + len(looked_up))
+        return Ragged.concatenate([parts, others]).take(rows)
+
     def by_frequency(self) -> np.ndarray:
         return np.argsort(np.where(self.graph.built, self.graph.ranks, np.inf), kind="stable")
 

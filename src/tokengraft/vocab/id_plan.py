@@ -27,6 +27,12 @@ class IdPlan:
     def appended(self) -> range:
         return range(len(self.of_host), self.size)
 
+    def translated(self, encodings: Sequence[list[int]]) -> Sequence[list[int]]:
+        """The host's encodings in the result's ids, where those have closed up."""
+        if self.size >= len(self.of_host):
+            return encodings
+        return [self.of_host[ids].tolist() for ids in encodings]
+
     @property
     def fresh(self) -> list[int]:
         """The result's ids of spellings that the host did not have."""

@@ -99,13 +99,17 @@ class MergeGraph:
         """Remove the cheapest leaf of the `spare` tokens that `take` accepts, again and again.
 
         A leaf is a token that no remaining one stands on, so its parts may become leaves in turn.
+        A price may rise as others are taken, but not fall.
         """
         tokens = np.flatnonzero(~self.with_parts(~spare))
         with part_graph(tokens, self.parts[tokens]) as graph:
             leaves = [(price(token), token) for token, users in graph.in_degree if not users]
             heapq.heapify(leaves)
             while leaves:
-                _, leaf = heapq.heappop(leaves)
+                stale, leaf = heapq.heappop(leaves)
+                if (current := price(leaf)) > stale:
+                    heapq.heappush(leaves, (current, leaf))
+                    continue
                 if not take(leaf):
                     continue
                 parts = list(graph.successors(leaf))

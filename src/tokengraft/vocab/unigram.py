@@ -25,8 +25,7 @@ class Unigram(Vocabulary):
         return [(token, score) for token, score in scored if token is not None]
 
     def loss_costs(self) -> np.ndarray:
-        # Rounded, since the engine changes the last digit of a score when it reads and saves it.
-        costs: np.ndarray = np.exp(self.scores.astype(np.float32), dtype=float)
+        costs: np.ndarray = np.exp(self.scores)
         return costs
 
     def indispensable(self) -> list[int]:

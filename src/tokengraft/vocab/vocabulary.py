@@ -81,6 +81,11 @@ class Vocabulary(ABC):
         """Pre-tokens to their pieces. A character without a token is a negative symbol."""
         return partial(self.lattice().split, scores=self.scores)
 
+    def fallbacks(self) -> Ragged:
+        """For each token, the pieces that its text falls into without it."""
+        texts = Ragged.of_bytes([text or b"" for text in self.texts])
+        return self.lattice().split(texts, self.scores, whole=False)
+
     def by_frequency(self) -> np.ndarray:
         """The ids, from the token that training met most often."""
         return np.argsort(-self.scores, kind="stable")
@@ -222,13 +227,17 @@ class Vocabulary(ABC):
 
     def without(self, victims: Collection[int]) -> Self:
         """The vocabulary less these tokens and every merge that names or makes one."""
-        tokens, texts = list(self.tokens), list(self.texts)
+        tokens, texts, pipeline = list(self.tokens), list(self.texts), self.pipeline
         for victim in victims:
             tokens[victim] = texts[victim] = None
+        if spent := self.special_ids.intersection(victims):
+            kept = [added for added in self.added_tokens if added["id"] not in spent]
+            pipeline = pipeline.with_settings(added_tokens=kept)
         gone = np.zeros(len(self), dtype=bool)
         gone[list(victims)] = True
         merges = self.merges[~gone[self.merges].any(axis=1)]
-        smaller, ids = replace(self, tokens=tokens, texts=texts, merges=merges), self.ids.copy()
+        smaller = replace(self, pipeline=pipeline, tokens=tokens, texts=texts, merges=merges)
+        ids = self.ids.copy()
         for victim in victims:
             ids.pop(self.tokens[victim] or "", None)
         vars(smaller)["ids"] = ids  # far quicker than making them anew
@@ -250,6 +259,21 @@ class Vocabulary(ABC):
         )
         vars(larger)["ids"] = self.ids | dict(zip(spellings, count(len(self))))
         return larger
+
+    def with_special(self, spellings: Sequence[str]) -> Self:
+        """The vocabulary with control tokens at the next ids."""
+        flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+        added = [
+            {"id": index, "content": spelling, **flags, "special": True}
+            for index, spelling in enumerate(spellings, len(self))
+        ]
+        return replace(
+            self,
+            pipeline=self.pipeline.with_settings(added_tokens=[*self.added_tokens, *added]),
+            tokens=[*self.tokens, *spellings],
+            texts=[*self.texts, *self.alphabet.texts(spellings)],
+            scores=np.append(self.scores, [self.scores.min()] * len(spellings)),
+        )
 
     def renumbered(self, new_ids: np.ndarray, size: int) -> Self:
         """Each token at its new id. One that is gone has -1, and must be a part of no merge."""

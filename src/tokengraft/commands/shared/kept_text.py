@@ -24,10 +24,14 @@ def read_kept(
         for block in text_blocks(source):
             whole.add(uncut_runs(block))  # a token may lie across the cuts that counting makes
             if done < _ENCODED_BYTES:
-                lines = (
-                    block[: _ENCODED_BYTES - done].decode(errors="ignore").splitlines(keepends=True)
-                )
-                pages = ["".join(lines[at : at + 50]) for at in range(0, len(lines), 50)]
-                used.update(*engine.iterate(pages + [line.strip() for line in lines]))
+                texts = pages(block[: _ENCODED_BYTES - done])
+                lines = [line.strip() for text in texts for line in text.splitlines()]
+                used.update(*engine.iterate(texts + lines))
             done += len(block)
     return WordCounts.added([read.counts, WordCounts.of_rows(*whole.result())]), used, read.notes
+
+
+def pages(block: bytes) -> list[str]:
+    """Some lines at a time, so that the tokens of line breaks and indents get their turn."""
+    lines = block.decode(errors="ignore").splitlines(keepends=True)
+    return ["".join(lines[at : at + 50]) for at in range(0, len(lines), 50)]

@@ -6,22 +6,25 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 
+from tokengraft.commands.shared.estimate import care_usage, language_usage
 from tokengraft.commands.shared.kept_text import read_kept
 from tokengraft.corpus.mixture import CorpusReader, mixture_shares
 from tokengraft.corpus.notes import Notes
 from tokengraft.corpus.reading import sample_lines
 from tokengraft.donor.phrases import LineSample
 from tokengraft.files import expand_all
+from tokengraft.formats.changes import loaded_grafts
 from tokengraft.formats.chat_template import fixed_texts
+from tokengraft.formats.config_ids import meaningful_ids
 from tokengraft.formats.loading import LoadedTokenizer, load_tokenizer
 from tokengraft.measure.gain_cap import SAMPLE_BYTES, gain_cap_warnings
 from tokengraft.model.untrained import untrained_tokens
 from tokengraft.progress import Progress
-from tokengraft.recipe import Donor, Recipe
+from tokengraft.recipe import Donor, Recipe, Source
 from tokengraft.recipe.objects import given
 from tokengraft.surgery.donors import Corpus, Supply
 from tokengraft.surgery.host import Host, check_host
-from tokengraft.surgery.survey import Hints, Survey, survey
+from tokengraft.surgery.survey import Hints, Survey, pruning_rules, survey
 from tokengraft.vocab import Pipeline
 from tokengraft.words.chunking import count_chunks
 from tokengraft.words.hygiene import spelling_warnings
@@ -37,20 +40,30 @@ def open_host(recipe: Recipe, progress: Progress) -> LoadedTokenizer:
     return loaded
 
 
-def read_survey(
-    recipe: Recipe, loaded: LoadedTokenizer, reader: CorpusReader
-) -> tuple[Survey, Notes]:
+def host_of(loaded: LoadedTokenizer) -> Host:
     vocabulary, sides = loaded.vocabulary, loaded.side_files
-    lists = [*(donor.guard for donor in recipe.donors), recipe.prune.protect_text]
-    untrained = untrained_tokens(recipe.model or "", loaded) if recipe.prune.untrained else []
+    texts = fixed_texts(sides.chat_templates, sides.named_tokens)
+    return Host(loaded.name, vocabulary, loaded.engine, meaningful_ids(sides, vocabulary), texts)
+
+
+def read_survey(
+    recipe: Recipe, loaded: LoadedTokenizer, reader: CorpusReader, estimate: bool = False
+) -> tuple[Survey, Notes]:
+    """With `estimate`, the languages' usage is read even if it does not steer the pruning."""
+    rules = pruning_rules(recipe, loaded.vocabulary)
+    untrained = untrained_tokens(recipe.model or "", loaded) if rules.untrained else []
+    usage = language_usage(loaded, reader) if estimate or rules.least_harm else []
     with reader.progress.stage("read host"):
-        template = fixed_texts(sides.chat_templates, sides.named_tokens)
-        host = Host(loaded.name, vocabulary, loaded.engine, sides.named_ids(vocabulary), template)
+        host = host_of(loaded)
+    cared, notes = care_usage(rules.care, host, reader)
+    kept = [*rules.protect_text, *(Source(wordfreq=code) for code in rules.keep_languages)]
+    lists = [*(donor.guard for donor in recipe.donors), kept]
     read = [[read_kept(source, reader, host.engine) for source in sources] for sources in lists]
     *guards, protected = ([counts for counts, _, _ in sources] for sources in read)
     used = {token for _, tokens, _ in chain(*read) for token in tokens}
-    surveyed = survey(host, recipe, Hints(guards, protected, used, untrained), reader.progress)
-    return surveyed, sum((notes for *_, notes in chain(*read)), Notes(loaded.hashes))
+    hints = Hints(guards, protected, used, untrained, loaded_grafts(loaded), [*usage, *cared])
+    notes = sum((said for *_, said in chain(*read)), Notes(loaded.hashes) + notes)
+    return survey(host, recipe, hints, reader.progress), notes
 
 
 @contextmanager
@@ -69,7 +82,7 @@ def reading_ahead(
 
     pool = ThreadPoolExecutor(1)
     try:
-        reads = [partial(_read_supply, donor, reader, pipeline) for donor in donors]
+        reads = [partial(read_supply, donor, reader, pipeline) for donor in donors]
         yield [
             pool.submit(read).result if is_small(donor) else read
             for donor, read in zip(donors, reads, strict=True)
@@ -79,7 +92,7 @@ def reading_ahead(
         pool.shutdown(cancel_futures=True)
 
 
-def _read_supply(
+def read_supply(
     donor: Donor, reader: CorpusReader, pipeline: Future[Pipeline]
 ) -> tuple[Supply, Notes]:
     if donor.words:

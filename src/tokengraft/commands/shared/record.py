@@ -39,7 +39,7 @@ class RunRecord:
             "memory": recipe.memory,
             "output": str(output),
         }
-        for written, donor in zip(data["donors"], recipe.donors, strict=True):
+        for written, donor in zip(data.get("donors", ()), recipe.donors, strict=True):
             written |= {"method": donor.method} if donor.corpus else {}
         versions = {package: _version(package) for package in _PACKAGES}
         versions |= {

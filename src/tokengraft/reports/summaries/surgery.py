@@ -2,7 +2,7 @@
 
 from tokengraft import results
 from tokengraft.reports import tables
-from tokengraft.reports.card import REDO_NOTICE, gain_and_cost
+from tokengraft.reports.card import gain_and_cost, redo_notice
 from tokengraft.reports.summaries.parts import Parts, sample_parts, summary
 
 
@@ -19,7 +19,7 @@ def _(report: results.AdaptReport) -> Parts:
         f"The promises hold: the engine checked {report.tokens_checked:,} tokens and "
         f"{report.texts_checked:,} texts."
     )
-    yield REDO_NOTICE
+    yield redo_notice(report)
     for step in (report.embed, report.heal):
         yield from summary(step) if step else ()
     yield f"Wrote {report.output}; see report.html there."
@@ -28,8 +28,11 @@ def _(report: results.AdaptReport) -> Parts:
 @summary.register
 def _(report: results.PlanReport) -> Parts:
     yield tables.offer_table(report)
+    yield tables.cost_table(report.costs)
     yield tables.text_table("Evaluation text, after pruning alone", report.texts)
     yield tables.text_table("Built-in probe, after pruning alone", report.probe)
+    yield tables.budget_table(report.budgets)
+    yield from report.limits
     yield (
         f"{report.slots_on_offer:,} of {report.size:,} slots are on offer, and the donors ask "
         f"for {report.slots_wanted:,}."

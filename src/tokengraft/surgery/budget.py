@@ -1,0 +1,80 @@
+"""How many slots a recipe asks for, and whether the offer has them."""
+
+from tokengraft.errors import InputError
+from tokengraft.prune import Offer
+from tokengraft.recipe import Recipe
+
+
+def slots_asked(recipe: Recipe) -> int | None:
+    """For the donors and the special tokens; None for all that is on offer."""
+    sharing = any(donor.tokens is None for donor in recipe.donors)
+    donors = recipe.tokens if sharing else sum(donor.tokens or 0 for donor in recipe.donors)
+    return None if donors is None else donors + len(recipe.special_tokens)
+
+
+def slots_wanted(recipe: Recipe, offer: Offer) -> int:
+    """How many slots may be filled, if the offer allows it."""
+    specials, asked, rules = len(recipe.special_tokens), slots_asked(recipe), recipe.prune
+    budgeted = sum(donor.tokens or 0 for donor in recipe.donors)
+    sharing = any(donor.tokens is None for donor in recipe.donors)
+    wanted = max(offer.slots, budgeted + specials) if asked is None else asked
+    if recipe.tokens and budgeted > recipe.tokens:
+        raise InputError(
+            f"The donors ask for {budgeted:,} tokens, but `tokens` allows {recipe.tokens:,}. "
+            "Lower theirs, or raise it."
+        )
+    by_harm = rules.least_harm or (offer.extra < 0 and not rules.has_quotas)
+    bounded = rules.max_change_percent is not None or rules.keep_languages or rules.tail
+    if (
+        asked is None
+        and by_harm
+        and not bounded
+        and any(d.corpus and not d.tokens for d in recipe.donors)
+    ):
+        raise InputError(
+            "Nearly every token is on offer, so the donors need a budget. Set `tokens`, or "
+            "prune.max_change_percent with `least_harm`."
+        )
+    if wanted > offer.slots or (recipe.donors and offer.slots <= specials):
+        raise InputError(_too_few(recipe, offer, wanted))
+    if sharing and wanted == budgeted + specials:
+        raise InputError(
+            f"The donors with `tokens` take all {budgeted:,} slots and leave none for the others. "
+            "Lower their `tokens`, or offer more under `prune`."
+        )
+    check_filled(recipe, offer, wanted)
+    return wanted
+
+
+def _too_few(recipe: Recipe, offer: Offer, wanted: int) -> str:
+    binds = f" What binds is {offer.binding}." if offer.binding else ""
+    if recipe.size and offer.extra < 0:
+        beside = f", beside {wanted:,} new ones" if wanted else ""
+        return (
+            f"`size` is {recipe.size:,}, but {recipe.size - offer.slots:,} tokens must stay"
+            f"{beside}.{binds or ' They are letters, signs, special tokens or under no quota.'} "
+            "Raise `size`, or let more go."
+        )
+    asked = f"The recipe asks for {wanted:,} tokens, but " if wanted else ""
+    offers = "`prune` and `size` offer" if offer.extra else "`prune` offers"
+    remedy = "loosen that" if binds else "offer more under `prune` (least_harm, keep or tail)"
+    return (
+        f"{asked}{offers} {offer.slots:,} slots.{binds} Lower `tokens`, or {remedy}; "
+        "`tokengraft plan` shows the slots per script."
+    )
+
+
+def check_filled(recipe: Recipe, offer: Offer, filled: int) -> None:
+    """The result must have the size that was asked for, with no filler."""
+    if (short := offer.demanded + offer.extra - filled) <= 0:
+        return
+    if recipe.size and offer.extra:
+        raise InputError(
+            f"`size` is {recipe.size:,}, which leaves {filled + short:,} ids to fill, but the "
+            f"donors fill only {filled:,}. Raise their `tokens`, give them more text, or set "
+            f"`size: {recipe.size - short}`."
+        )
+    raise InputError(
+        f"`prune` wipes {offer.demanded:,} tokens, but the donors fill only {filled:,} slots. "
+        "Raise their `tokens`, give them more text, or keep a share above 0."
+    )

@@ -1,0 +1,68 @@
+"""What pruning costs each language, by the estimate, and whether the recipe's limits hold."""
+
+import math
+from collections.abc import Sequence
+
+from tokengraft.measure.curves import cost_curve
+from tokengraft.measure.limits import broken_limits
+from tokengraft.prune import CODE
+from tokengraft.recipe import Recipe
+from tokengraft.recipe.schema import HeldOut
+from tokengraft.results import Cost, CostCurve, TextChange
+from tokengraft.surgery.survey import Survey
+from tokengraft.unicode.languages import LANGUAGES
+from tokengraft.unicode.scripts import scripts_in
+
+_WORTH_LISTING = 0.05  # percent, for a script that no word list covers
+
+
+def _priced(surveyed: Survey, slots: int) -> list[int]:
+    free = set(surveyed.placeholders)
+    return [token for token in surveyed.offer.victims(slots) if token not in free]
+
+
+def estimated_costs(surveyed: Survey, slots: int) -> list[Cost]:
+    """Dearest first."""
+    if not (ledger := surveyed.offer.ledger):
+        return []
+    paid, limits = ledger.after(len(_priced(surveyed, slots))).tolist(), ledger.limits.tolist()
+    costs = [
+        Cost(name, round(percent, 2), round(limit, 6) if limit < math.inf else None)
+        for row, (name, percent, limit) in enumerate(zip(ledger.names, paid, limits, strict=True))
+        if row < ledger.listed or name == CODE or percent >= _WORTH_LISTING
+    ]
+    return sorted(costs, key=lambda cost: -cost.change_percent)
+
+
+def estimated_cost_curve(surveyed: Survey, slots: int) -> CostCurve | None:
+    ledger, pruned = surveyed.offer.ledger, len(_priced(surveyed, slots))
+    if not (ledger and pruned):
+        return None
+    basis = f"{len(LANGUAGES)} languages, by the estimate"
+    return cost_curve(basis, pruned, lambda count: ledger.after(count)[: len(LANGUAGES)])
+
+
+def limit_verdicts(
+    costs: Sequence[Cost],
+    held_out: Sequence[HeldOut],
+    changes: Sequence[TextChange],
+    recipe: Recipe,
+) -> tuple[list[str], bool]:
+    """A sentence for each limit, and whether all may hold. `changes` are of pruning alone."""
+    limited = [cost for cost in costs if cost.limit is not None]
+    broken = [
+        f"Would break: {cost.name} is estimated at {cost.change_percent:g}%, above {cost.limit:g}."
+        for cost in limited
+        if cost.change_percent > (cost.limit or 0) + 0.005
+    ]
+    others = ["The limits under `prune` hold, by the estimate."] * bool(limited and not broken)
+    for text, change in zip(held_out, changes, strict=True):
+        gains = bool(scripts_in("".join(text.lines[:200])) & recipe.donor_scripts)
+        failed = broken_limits(text.source, change)
+        if failed and not gains:
+            broken += [f"Would break: {limit}." for limit in failed]
+        elif failed or (gains and getattr(text.source, "max_lines_changed", None) is not None):
+            others.append(f"{text.name}: its limits depend on the new tokens; try --budgets.")
+        elif any(key.startswith("max_") for key in text.source.model_fields_set):
+            others.append(f"{text.name}: its limits would hold.")
+    return broken + others, not broken
