@@ -4,8 +4,10 @@ import bz2
 import csv
 import gzip
 import io
+import itertools
 import json
 import lzma
+import zipfile
 from collections import Counter
 
 import datasets
@@ -19,6 +21,7 @@ from tokengraft import InputError
 from tokengraft.corpus import lines as line_reading
 from tokengraft.corpus import shards
 from tokengraft.corpus.word_lists import read_word_list
+from tokengraft.reports.sources_table import sources_table
 
 LINES = [*text.lines(text.CYRILLIC, 120), 'Він сказав: "так; їжак, ґанок"', '"Лапки" спершу']
 PLAIN = "\n".join(LINES) + "\n"
@@ -41,7 +44,52 @@ def parquet(**columns):
     return sink.getvalue()
 
 
+def arrow(records):
+    sink, records = io.BytesIO(), pa.Table.from_pylist(records)
+    with pa.ipc.new_stream(sink, records.schema) as writer:
+        writer.write(records)
+    return sink.getvalue()
+
+
+def jsonl(records):
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+def zipped(members):
+    sink = io.BytesIO()
+    with zipfile.ZipFile(sink, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return sink.getvalue()
+
+
+RECORDS = [{"id": f"r{n}", "text": line} for n, line in enumerate(LINES)]
+CHATS = [
+    {"id": f"r{n}", "messages": [{"role": "user", "content": line} for line in LINES[n : n + 2]]}
+    for n in range(0, len(LINES), 2)
+]
+PARTS = [[{"type": "image_url", "image_url": {"url": "a.png"}}, {"text": line}] for line in LINES]
 FORMS = {
+    "array.json": json.dumps(RECORDS, indent=1),
+    "one-line.json": json.dumps(RECORDS, ensure_ascii=False),
+    "strings.json": json.dumps(LINES).encode("utf-16"),
+    "unnamed-array": json.dumps(RECORDS, indent=1),
+    "indented.jsonl": "\n".join(json.dumps(record, indent=2) for record in RECORDS),
+    "cr.jsonl": jsonl(CHATS).replace("\n", "\r"),
+    "with-details.jsonl": jsonl({"body": line, "meta": {"lang": "uk"}} for line in LINES),
+    "parts.jsonl": jsonl({"messages": [{"content": parts}]} for parts in PARTS),
+    "chat-as-text.parquet": parquet(messages=[json.dumps(chat["messages"]) for chat in CHATS]),
+    "spaced.csv": "id, text\n"
+    + "".join(f'1, "{x.replace(chr(34), chr(34) * 2)}"\n' for x in LINES),
+    "a.zip": zipped(
+        {
+            "./a.txt": "\n".join(LINES[:40]),
+            "deep/b.jsonl.gz": gzip.compress(jsonl(RECORDS[40:80]).encode()),
+            "c.parquet": parquet(text=LINES[80:]),
+            "LICENSE": "MIT",
+            "__MACOSX/._a.txt": b"\0\5",
+        }
+    ),
     "plain.txt": PLAIN,
     "bom.txt": PLAIN.encode("utf-8-sig"),
     "joined-boms.txt": "".join(f"\ufeff{line}\n" for line in LINES),
@@ -87,7 +135,10 @@ def counted(tmp_path):
 
 
 def counts_of(source, folder):
-    output = tokengraft.count(source, folder / "counts.parquet").output
+    return stored(tokengraft.count(source, folder / "counts.parquet").output)
+
+
+def stored(output):
     return Counter(dict(zip(*pq.read_table(output).to_pydict().values(), strict=True)))
 
 
@@ -97,7 +148,17 @@ def test_each_form_gives_the_clean_counts(counted, name):
 
 
 @pytest.mark.parametrize(
-    "name", ["plain.txt", "crlf.txt", "bom.txt", "utf16.txt", "a.jsonl", "a.csv"]
+    "name",
+    [
+        "plain.txt",
+        "crlf.txt",
+        "bom.txt",
+        "utf16.txt",
+        "a.jsonl",
+        "a.csv",
+        "array.json",
+        "one-line.json",
+    ],
 )
 @pytest.mark.parametrize("shard_bytes", [97, 2500])
 def test_shards_and_blocks_lose_nothing(counted, monkeypatch, cold_cache, name, shard_bytes):
@@ -157,17 +218,91 @@ def test_a_cut_archive_is_named(counted, name):
     [
         ("a.csv", table(",", header=("id", "body")), "Set `column` to one of: id, body"),
         ("a.jsonl", '{"title": "a", "body": "b"}', "Set `column` to one of: title, body"),
-        ("a.json", '[{"text": "a"}]', "not JSON Lines"),
+        ("a.json", '[{"text": "a"},\n{"text" "b"}' + " " * 50 + "]", "line 2: not valid JSON"),
+        ("b.json", '[{"text": "a"},\n{"text": "b', "line 2: the JSON is cut short"),
+        ("c.json", '[{"text": "a"}', "cut short"),
+        ("b.csv", "id,kind,body\n1,text,їжак\n2,text,ґанок\n", "one of: id, kind, body"),
+        ("b.jsonl", jsonl([{"id": "r1", "doc": {"body": "ї"}}]), "one of: id, doc.body"),
+        ("c.jsonl", jsonl([{"page": "https://example.org/a", "n": 1}]), "one of: page"),
+        ("d.jsonl", jsonl([{"lang": "uk", "doc": {"body": "довгий"}}]), "one of: lang, doc.body"),
+        ("e.jsonl", jsonl([{"text": "а"}, {"body": "б"}]), "line 2: .*'body' but no 'text'"),
+        ("f.jsonl", jsonl([CHATS[0], {"messages": [{"said": "б"}]}]), "line 2: 'messages' does"),
+        ("a.parquet", parquet(docId=["one", "two"]), "one of: docId"),
+        ("b.docx", zipped({"[Content_Types].xml": "<a/>"}), "Office file"),
+        ("a.zip", zipped({"b.zip": zipped({"c.txt": "а"})}), "a.zip/b.zip is a zip"),
         ("a.txt", "version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         ("a.docx", b"PK\x03\x04rest", "zip archive"),
         ("a.bin", bytes(range(256)) * 20, "not a text file"),
         ("a.txt", " \n", "holds no text"),
     ],
-    ids=range(7),
+    ids=itertools.count(),
 )
 def test_what_is_no_corpus_is_named(counted, name, content, message):
     with pytest.raises(InputError, match=message):
         counted(name, content)
+
+
+SHAPES = {
+    "messages": (CHATS, None),
+    "conversations": ([{"conversations": [{"from": "human", "value": x}]} for x in LINES], None),
+    "translation.uk": ([{"translation": {"en": "no", "uk": x}} for x in LINES], "translation.uk"),
+    "pages.body": ([{"pages": [{"n": 1, "body": x}]} for x in LINES], "Pages.Body"),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(
+    "holder", ["jsonl", "json", "parquet", "arrow", "list", "dataset", "table"]
+)
+def test_chats_and_paths_are_read_alike_everywhere(tmp_path, shape, holder):
+    records, column = SHAPES[shape]
+    path = tmp_path / f"a.{holder}"
+    source = {"files": path}
+    match holder:
+        case "jsonl" | "json":
+            path.write_text((jsonl if holder == "jsonl" else json.dumps)(records))
+        case "parquet":
+            pq.write_table(pa.Table.from_pylist(records), path)
+        case "arrow":
+            path.write_bytes(arrow(records))
+        case _:
+            rows = datasets.Dataset.from_list(records)
+            source = {
+                "texts": {"list": iter(records), "dataset": rows}.get(holder, rows.to_pandas())
+            }
+    report = tokengraft.count({**source, "column": column}, tmp_path / "counts.parquet")
+    assert stored(report.output) == EXPECTED
+    (read,) = report.sources
+    assert (read.column, read.records, read.sample) == (shape, len(records), LINES[0][:100].strip())
+
+
+def test_records_without_text_are_counted_aloud(tmp_path):
+    path = text.write(tmp_path / "a.jsonl", ['{"id": "a", "text": "так"}', '{"id": "b"}'])
+    (warning,) = tokengraft.count(path, tmp_path / "counts.parquet").warnings
+    assert "1 of 2 records have no text in 'text'" in warning
+
+
+@pytest.mark.parametrize("start", ["x" * 255 + " mustard", "BZh is", "PAR1 is", "%PDF is", "PK is"])
+def test_text_that_spells_a_signature_is_text(counted, start):
+    assert counted("a.txt", f"{start}\n").total() == 2
+
+
+def test_a_folder_is_read_or_reported_also_from_the_cache(tmp_path, cold_cache):
+    folder = tmp_path / "corpus"
+    for name in ("a.txt", "license_plates.txt", "__init__.py", "../more/b.txt", "README.md", ".x"):
+        text.write(folder / name, ["так", "ні"])
+    for link, target in {"more": "../more", "round": ".", "broken": "gone"}.items():
+        (folder / link).symlink_to(target)
+    for cached in (False, True):
+        report = tokengraft.count(folder, tmp_path / "counts.parquet")
+        assert (report.words, report.cached) == (8, cached)
+        ((_, *cells),) = sources_table(report.sources).rows
+        assert cells == ["4", "8", "", "так", ".x, README.md, broken and 1 more"]
+
+
+def test_blank_text_is_nothing_to_measure_on(recipe):
+    with pytest.raises(InputError, match="holds no text to measure on"):
+        tokengraft.adapt(recipe(evaluate=[{"text": " "}]))
 
 
 def test_a_stray_zero_does_not_make_a_short_file_utf16(counted):
@@ -235,6 +370,12 @@ COUNTED = {"їжак": 1200, "м'яч": 30, "Нью Йорк": 4}
         "rank,word,freq\n1,їжак,1200\n2,м'яч,30\n3,Нью Йорк,4\n",
         "   1200 їжак\n     30 м'яч\n      4 Нью Йорк\n",
         "word,count\nїжак,1200\nм'яч,30\nНью Йорк,4\nРазом,1234\n",
+        "їжак 1200 n\nм'яч 30\nНью Йорк 4 ns\n",
+        "rank word count\n1 їжак 1200\n2 м'яч 30\n3 Нью Йорк 4\n",
+        "1 1200 їжак\n2 30 м'яч\n3 4 Нью Йорк\n",
+        "1\tїжак\t1200\n2\tм'яч\t30\n3\tНью Йорк\t4\n",
+        "word,freq_rank,uses\nїжак,5,1200\nм'яч,70,30\nНью Йорк,900,4\n",
+        "їжак,1,1200\nм'яч,2,30\nНью Йорк,3,4\n",
         "# a comment\nїжак 1000\nм'яч 30\nНью Йорк 4\nїжак 200\n",
     ],
 )
@@ -249,6 +390,10 @@ def test_lists_with_counts(tmp_path, content):
         "їжак\nм'яч\nНью Йорк",
         "\ufeffWord\r\n\r\nїжак \r\nм'яч\r\nНью Йорк\r\n",
         "їжак; м'яч; Нью Йорк",
+        "rank,word\n10,їжак\n25,м'яч\n70,Нью Йорк",
+        "0\tїжак\n1\tм'яч\n2\tНью Йорк",
+        "1. їжак\n2. м'яч\n3. Нью Йорк",
+        "3\nїжак/AB\tpo:noun\nм'яч/12,7\nНью Йорк",
         "term\tnote\nїжак\tа\nм'яч\tб\nНью Йорк\tв",
     ],
 )
@@ -264,6 +409,7 @@ def test_lists_without_counts(tmp_path, content):
         ("а\t1\nб\t2\nв\tбагато\n", "line 3"),
         ("word,count\nа,\nб,2\nв,3\n", "line 2"),
         ("а,#N/A\nб,2\nв,3\n", "line 1"),
+        ("їжак/AB\nкіт/C\n", "may be hunspell's flags"),
         ("\n", "no words"),
     ],
 )
@@ -271,3 +417,19 @@ def test_an_ambiguous_list_is_named(tmp_path, content, message):
     (tmp_path / "list.txt").write_bytes(content.encode())
     with pytest.raises(InputError, match=message):
         read_word_list(tmp_path / "list.txt", None)
+
+
+@pytest.mark.parametrize(
+    ("content", "entries"),
+    [
+        (
+            "Суми 10\nЛуцьк 20\nОдеса 30\nЛьвів 60",
+            {"Суми": 10, "Луцьк": 20, "Одеса": 30, "Львів": 60},
+        ),
+        ("word,count\nа,1\nб,2\nв,3", {"а": 1, "б": 2, "в": 3}),
+        ("Windows 10 500\n1984 7\nїжак 3", {"Windows 10": 500, "1984": 7, "їжак": 3}),
+        ("word\nkm/h\nm/s", {"km/h": 1, "m/s": 1}),
+    ],
+)
+def test_what_only_looks_like_a_total_a_rank_or_a_flag_stays(tmp_path, content, entries):
+    assert read_word_list(text.write(tmp_path / "list.txt", [content]), None) == entries

@@ -17,9 +17,10 @@ from support import text
 
 import tokengraft
 from tokengraft import InputError
-from tokengraft.corpus import lines, mixture, parts
+from tokengraft.corpus import counting, lines, mixture, parts
 from tokengraft.corpus.count_files import read_head
 from tokengraft.corpus.resources import Resources
+from tokengraft.files import content_hash, hashes
 from tokengraft.progress import Progress
 
 
@@ -76,6 +77,47 @@ def test_the_cache_goes_by_content(tmp_path, cold_cache):
     assert not count(first).cached
 
 
+def flip_a_letter(path):
+    """Damage that leaves the footer whole, and may leave the page readable."""
+    data = bytearray(path.read_bytes())
+    data[len(data) // 4] ^= 1
+    path.write_bytes(data)
+
+
+def test_damage_inside_the_cache_is_mended(corpus, tmp_path, cold_cache, many_parts):
+    right = rows(tokengraft.count(corpus, tmp_path / "counts.parquet").output)
+    for path in [*cold_cache.glob("counts/*.parquet"), *cold_cache.glob("counts/*/*-1.parquet")]:
+        flip_a_letter(path)
+    many_parts.clear()
+    again = tokengraft.count(corpus, tmp_path / "counts.parquet")
+    assert rows(again.output) == right
+    assert again.sources[0].records == 600
+    assert 0 < sum(map(len, many_parts)) < 10_000
+
+
+def test_a_damaged_memo_of_a_hash_is_not_believed(tmp_path, monkeypatch):
+    monkeypatch.setattr(hashes, "_SETTLED_SECONDS", -1)
+    path = text.write(tmp_path / "a.txt", ["a" * 2**20])
+    right = content_hash(str(path), tmp_path)
+    (memo,) = (tmp_path / "hashes").iterdir()
+    flip_a_letter(memo)
+    assert content_hash(str(path), tmp_path) == right
+
+
+def test_counts_of_another_way_of_reading_are_not_served(corpus, tmp_path, monkeypatch, cold_cache):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(counting, "_READING_VERSION", 1)
+        tokengraft.count(corpus, tmp_path / "counts.parquet")
+    assert not tokengraft.count(corpus, tmp_path / "counts.parquet").cached
+
+
+def test_stored_counts_with_a_damaged_page_are_named(corpus, tmp_path):
+    path = tokengraft.count(corpus, tmp_path / "mine.parquet").output
+    path.write_bytes(b"PAR1" + b"\xff" * 100 + path.read_bytes()[104:])
+    with pytest.raises(InputError, match=r"mine\.parquet is damaged"):
+        tokengraft.count({"counts": path}, tmp_path / "sum.parquet")
+
+
 @pytest.fixture
 def many_parts(monkeypatch, cold_cache):
     """Count in small steps, and record the blocks that are counted."""
@@ -100,8 +142,8 @@ def test_an_interrupted_count_resumes(
 ):
     write, written = parts.write_part, []
 
-    def failing(counts, path, skipped):
-        written.append(write(counts, path, skipped))
+    def failing(counts, path, facts, last):
+        written.append(write(counts, path, facts, last))
         if len(written) == 6:
             path.write_bytes(path.read_bytes()[:50])
             raise failure

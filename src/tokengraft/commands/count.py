@@ -8,12 +8,14 @@ from tokengraft.commands.shared.inputs import source_paths
 from tokengraft.corpus.count_files import (
     add_up,
     is_whole,
+    read_facts,
     read_head,
-    read_metadata,
     totals,
     write_part,
 )
-from tokengraft.corpus.mixture import CorpusReader
+from tokengraft.corpus.facts import Facts
+from tokengraft.corpus.mixture import CorpusReader, inline_notes
+from tokengraft.corpus.notes import Notes
 from tokengraft.corpus.resources import Resources
 from tokengraft.errors import InputError
 from tokengraft.files import OutputFile
@@ -52,10 +54,12 @@ def count(
     reader = CorpusReader(resources, progress)
     counted = [reader.counted(source) for source in checked if not source.text]
     parts = [each.parts[0] for each in counted]
+    notes = sum((each.notes for each in counted), Notes())
     with file.staged() as staged:
         if inline := "\n".join(source.text for source in checked if source.text):
             parts.append(staged.with_name("inline.parquet"))
-            write_part(count_chunks([inline.encode()]), parts[-1])
+            write_part(count_chunks([inline.encode()]), parts[-1], Facts())
+            notes += inline_notes(inline)
         if len(parts) == 1 and not inline:
             shutil.copyfile(parts[0], staged)
         else:
@@ -68,11 +72,9 @@ def count(
         output=target,
         words=words,
         distinct=distinct,
-        skipped=read_metadata(target)["skipped"],
+        skipped=read_facts([target]).skipped,
         cached=bool(counted) and all(each.cached for each in counted),
         seconds=progress.seconds,
-        warnings=[
-            *(w for each in counted for w in each.notes.warnings),
-            *spelling_warnings(read_head(target, 1 << 24)),
-        ],
+        sources=list(notes.sources),
+        warnings=[*notes.warnings, *spelling_warnings(read_head(target, 1 << 24))],
     )

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
-from tokengraft.corpus.count_files import add_up, is_whole
+from tokengraft.corpus.count_files import add_up
 from tokengraft.corpus.parts import count_shard
 from tokengraft.corpus.resources import Resources
+from tokengraft.corpus.seals import is_sound, sealed_file
 from tokengraft.corpus.shards import Shard
 from tokengraft.errors import InputError, first_line, missing_extra
-from tokengraft.files import staged_file
+from tokengraft.files.remote import is_remote
 from tokengraft.progress import Advance
 
 _PATIENCE_SECONDS = 20
@@ -25,8 +26,9 @@ def count_on_cluster(
         raise missing_extra("--scheduler", "dask") from None
 
     parts = [folder / f"{number}.parquet" for number in range(len(shards))]
-    advance(sum(shard.size for shard, part in zip(shards, parts, strict=True) if is_whole(part)))
-    waiting = iter([number for number, part in enumerate(parts) if not is_whole(part)])
+    missing = [number for number, part in enumerate(parts) if not is_sound(part)]
+    advance(sum(shard.size for shard in shards) - sum(shards[number].size for number in missing))
+    waiting = iter(missing)
     try:
         with Client(resources.scheduler, timeout=_PATIENCE_SECONDS, set_as_default=False) as client:
             client.wait_for_workers(1, timeout=_PATIENCE_SECONDS)
@@ -40,7 +42,7 @@ def count_on_cluster(
                 if jobs.is_empty():
                     return parts
                 number, counts = next(jobs).result()
-                with staged_file(parts[number]) as staged:
+                with sealed_file(parts[number]) as staged:
                     staged.write_bytes(counts)
                 advance(shards[number].size)
     except InputError:
@@ -54,10 +56,9 @@ def count_on_cluster(
 
 
 def _count_remotely(number: int, shard: Shard, memory: int) -> tuple[int, bytes]:
-    path = shard.file.path
-    if "://" not in path and not (
-        Path(path).exists() and Path(path).stat().st_size == shard.file.size
-    ):
+    file, path = shard.file, shard.file.path
+    is_same = Path(path).exists() and (file.member or Path(path).stat().st_size == file.size)
+    if not (is_remote(path) or is_same):
         raise InputError(f"A worker does not see {path}. Put the corpus on storage that all share.")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

@@ -15,23 +15,26 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from pydantic import TypeAdapter
 
 from tokengraft.arrays.arrow import arrow_numbers, ragged_rows
+from tokengraft.corpus.facts import Facts
 from tokengraft.errors import InputError, first_line
 from tokengraft.words.counts import WordCounts
 
 COUNTS_VERSION = 1
 _METADATA_KEY = b"tokengraft"
 _COLUMNS = ["chunk", "count"]
+_FACTS = TypeAdapter(Facts)
 
 
-def _metadata(skipped: int) -> str:
-    return json.dumps({"format": "counts", "format_version": COUNTS_VERSION, "skipped": skipped})
+def _metadata(facts: Facts, **more: bool) -> str:
+    return json.dumps({"format": "counts", "format_version": COUNTS_VERSION, **vars(facts), **more})
 
 
-def write_part(counts: WordCounts, output: Path, skipped: int = 0) -> None:
-    """An unsorted file, to be added up later."""
-    columns, metadata = [counts.chunks, arrow_numbers(counts.weights)], _metadata(skipped)
+def write_part(counts: WordCounts, output: Path, facts: Facts, last: bool = True) -> None:
+    """An unsorted file, to be added up later. `last` says that it ends its shard."""
+    columns, metadata = [counts.chunks, arrow_numbers(counts.weights)], _metadata(facts, last=last)
     table = pa.Table.from_arrays(columns, _COLUMNS, metadata={_METADATA_KEY: metadata})
     pq.write_table(table, output, 1 << 17, use_dictionary=False, write_statistics=False)
 
@@ -59,11 +62,32 @@ def is_whole(path: Path) -> bool:
     return False
 
 
+def read_facts(parts: Sequence[Path]) -> Facts:
+    return sum((_FACTS.validate_python(read_metadata(part)) for part in parts), Facts())
+
+
+def check_counts(path: Path) -> Path:
+    """Refuse a user's counts file that is damaged behind a sound footer."""
+    read_metadata(path)
+    try:
+        read_facts([path])
+        for batch in pq.ParquetFile(path).iter_batches():
+            batch.validate(full=True)
+            if batch[0].null_count or batch[1].null_count or (pc.min(batch[1]).as_py() or 0) < 0:
+                raise ValueError("a count is missing or below zero")
+    except (OSError, pa.ArrowException, ValueError, TypeError) as error:
+        raise InputError(
+            f"{path} is damaged ({first_line(error)}). Copy it again, or make it anew with "
+            "`tokengraft count`."
+        ) from None
+    return path
+
+
 def add_up(parts: Sequence[Path], output: Path, memory: int, workers: int) -> None:
     """Sum counts exactly. What does not fit in memory spills to disk beside the output."""
     import duckdb
 
-    skipped = sum(read_metadata(part)["skipped"] for part in parts)
+    metadata = _metadata(read_facts(parts))
     files = ", ".join(_quoted(_literal(part)) for part in parts)
     query = f"""
         SELECT chunk, sum(count)::BIGINT AS count
@@ -75,7 +99,7 @@ def add_up(parts: Sequence[Path], output: Path, memory: int, workers: int) -> No
         "threads": max(1, min(workers, memory // 500_000_000)),
     }
 
-    options = f"FORMAT parquet, KV_METADATA {{tokengraft: {_quoted(_metadata(skipped))}}}"
+    options = f"FORMAT parquet, KV_METADATA {{tokengraft: {_quoted(metadata)}}}"
     with tempfile.TemporaryDirectory(dir=output.parent) as spill:
         settings = {**settings, "temp_directory": spill, "autoinstall_known_extensions": False}
         try:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shutil
 import threading
 from collections.abc import Callable, Sequence
@@ -12,18 +13,24 @@ from pathlib import Path
 from filelock import FileLock
 
 from tokengraft.corpus.cluster import count_on_cluster
-from tokengraft.corpus.count_files import COUNTS_VERSION, add_up, is_whole, read_metadata
-from tokengraft.corpus.notes import Notes
+from tokengraft.corpus.count_files import COUNTS_VERSION, add_up, read_facts
+from tokengraft.corpus.data_files import format_by_name
+from tokengraft.corpus.notes import Notes, notes_on
+from tokengraft.corpus.objects import spooled
 from tokengraft.corpus.parts import count_shard
 from tokengraft.corpus.resources import Resources
+from tokengraft.corpus.seals import is_sound, sealed_file
 from tokengraft.corpus.shards import Shard, plan_shards
-from tokengraft.corpus.sources import data_files
+from tokengraft.corpus.sources import list_files
 from tokengraft.errors import InputError, first_line
-from tokengraft.files import content_hash, staged_file
+from tokengraft.files import content_hash
+from tokengraft.files.remote import is_remote
 from tokengraft.progress import Advance, Progress
 from tokengraft.recipe import Source
 
 _SMALL_PARTS_BYTES = 64 << 20
+# Raise this when any file comes to be read differently, so that no count of the old way is served.
+_READING_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -35,32 +42,36 @@ class Counted:
 
 def count_source(source: Source, resources: Resources, progress: Progress, loose: bool) -> Counted:
     """The counts file of running text, found in the cache by content and settings, or made."""
-    files = data_files(source)
-    shards = plan_shards(files, source.limit)
+    listing = list_files(source)
+    paths = list(dict.fromkeys(file.path for file in listing.files))
     if source.texts:  # what a program holds leaves no trace in the cache
-        resources = replace(resources, cache=Path(files[0].path).parent, scheduler=None)
-    with progress.stage("hash", sum(file.size for file in files)) as advance:
+        resources = replace(resources, cache=Path(paths[0]).parent, scheduler=None)
+    sizes = [0 if is_remote(path) else os.path.getsize(path) for path in paths]
+    with progress.stage("hash", sum(sizes)) as advance:
         hashes = {}
-        for file in files:
-            hashes[file.path] = content_hash(file.path, resources.cache)
-            advance(file.size)
-    identity = [
-        (hashes[s.file.path], s.file.format, s.file.encoding, s.start, s.limit) for s in shards
-    ]
+        for path, size in zip(paths, sizes, strict=True):
+            hashes[path] = content_hash(path, resources.cache)
+            advance(size)
+    contents = [(hashes[f.path], f.member, format_by_name(f.name)) for f in listing.files]
+    settings = [source.format, source.encoding, source.limit, source.column, source.skip_damaged]
 
     def fill(folder: Path) -> Sequence[Path]:
+        shards = plan_shards(listing.described(), source.limit)
         with progress.stage("count", sum(shard.size for shard in shards)) as advance:
             if resources.scheduler:
                 return count_on_cluster(shards, folder, resources, advance)
             return _count_here(shards, folder, resources, advance)
 
-    parts, cached = cached_sum(
-        [identity, source.column, source.skip_damaged], fill, resources, progress, loose
-    )
-    skipped = sum(read_metadata(part)["skipped"] for part in parts)
-    warnings = [f"{source.label}: {skipped:,} damaged places were skipped."] * bool(skipped)
-    named = {source.label: hashes[files[0].path]} if source.texts else hashes
-    return Counted(parts, Notes(named, warnings), cached)
+    # Loose parts are found through `fill`, which would download the head of every remote file.
+    loose = loose and not is_remote(paths[0])
+    identity = [_READING_VERSION, contents, settings]
+    parts, cached = cached_sum(identity, fill, resources, progress, loose)
+    if source.texts:
+        notes = Notes({source.label: hashes[paths[0]]}) + notes_on(source.label, spooled(source)[1])
+    else:
+        said = notes_on(source.label, read_facts(parts), len(listing.files), listing.left_out)
+        notes = Notes(hashes, listing.warnings) + said
+    return Counted(parts, notes, cached)
 
 
 def cached_sum(
@@ -80,14 +91,14 @@ def cached_sum(
     try:
         result.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(result.with_suffix(".lock")):  # a second run waits here, then finds it done
-            if is_whole(result):
+            if is_sound(result):
                 return [result], True
             folder.mkdir(exist_ok=True)
             parts = sorted(fill(folder))
             size = sum(part.stat().st_size for part in parts)
             if loose and size < min(_SMALL_PARTS_BYTES, resources.memory // 32):
                 return parts, False
-            with progress.stage("add up"), staged_file(result) as staged:
+            with progress.stage("add up"), sealed_file(result) as staged:
                 add_up(parts, staged, resources.memory, resources.threads)
             if size >= _SMALL_PARTS_BYTES:  # another run may be reading small ones
                 shutil.rmtree(folder)

@@ -1,19 +1,20 @@
-"""The files of a source, and what each one holds."""
+"""A file of a corpus, and what it holds."""
 
-import codecs
 import io
 import os
+import re
 from contextlib import suppress
-from dataclasses import dataclass, field
-
-import filetype
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from tokengraft.errors import InputError, first_line
 from tokengraft.files import HEAD_BYTES, encoding_of, refuse_placeholder
 from tokengraft.files.streams import (
     READ_ERRORS,
+    binary_kind,
     compression_of,
     open_raw,
+    open_zip,
     unpacked,
     without_compression,
 )
@@ -21,33 +22,36 @@ from tokengraft.recipe import Source
 
 _FORMATS = {
     ".txt": "text",
-    ".jsonl": "jsonl",
-    ".jsonlines": "jsonl",
-    ".ndjson": "jsonl",
-    ".json": "jsonl",
-    ".csv": "csv",
-    ".tsv": "csv",
+    **dict.fromkeys((".jsonl", ".jsonlines", ".ndjson", ".json"), "jsonl"),
+    **dict.fromkeys((".csv", ".tsv"), "csv"),
     ".parquet": "parquet",
     ".arrow": "arrow",
 }
 _NOT_TEXT = {
-    **dict.fromkeys(("zip", "docx", "xlsx", "odt", "epub"), "a zip archive or Office file"),
+    "zip": "a zip archive or Office file",
     "pdf": "a PDF",
     "7z": "a 7z file",
     "tar": "a tar archive",
 }
+_RECORDS = re.compile(r'\{"|(\[\s*)?\{\s*"[^"\n]*"\s*:')
+_DOCUMENT = re.compile(r'\s*(\[\s*[]{"]|\{\s*[\r\n])')
 
 
 @dataclass(frozen=True)
 class DataFile:
     path: str
+    member: str | None = None  # of a zip archive
+    token: str | None = field(default=None, repr=False)
     size: int = 0
-    format: str = "text"
+    format: str = "text"  # or `json`, for JSON that is not a record a line
     compression: str | None = None
     encoding: str = "utf-8"
     column: str | None = None
     skip_damaged: bool = False
-    token: str | None = field(default=None, repr=False)
+
+    @property
+    def name(self) -> str:
+        return f"{self.path}/{self.member}" if self.member else self.path
 
     @property
     def packed(self) -> bool:
@@ -55,7 +59,13 @@ class DataFile:
 
     @property
     def splittable(self) -> bool:
-        return self.format in ("text", "jsonl") and not self.packed and self.encoding == "utf-8"
+        seekable = not (self.packed or self.member)
+        return self.format in ("text", "jsonl") and seekable and self.encoding == "utf-8"
+
+    def open(self, read_ahead: int = 0) -> Any:
+        if self.member:
+            return open_zip(self.path, self.token).open(self.member)
+        return open_raw(self.path, self.token, read_ahead)
 
 
 @dataclass
@@ -68,36 +78,49 @@ class Damage:
     def found(self, place: str, problem: str) -> None:
         if not self.file.skip_damaged:
             raise InputError(
-                f"{self.file.path}, {place}: {problem}. Mend it, or set `skip_damaged: true` on "
+                f"{self.file.name}, {place}: {problem}. Mend it, or set `skip_damaged: true` on "
                 "the source to skip and count such places."
             )
         self.skipped += 1
+
+    def on_line(self, line: int, problem: str) -> None:
+        self.found(f"line {line:,}", problem)
 
 
 def format_by_name(path: str) -> str | None:
     return _FORMATS.get(os.path.splitext(without_compression(path))[1].lower())
 
 
-def describe_file(path: str, source: Source) -> DataFile:
+def described(file: DataFile, source: Source) -> DataFile:
     """Look at a file's first bytes, which say more than its name."""
-    if "://" not in path and not os.path.isfile(path):
-        raise InputError(f"{path} is not a regular file. Save the text to a file first.")
+    head, size, compression = b"", file.size, None
     try:
-        with open_raw(path, source.token) as raw:
-            head, size = raw.read(HEAD_BYTES), raw.seek(0, io.SEEK_END)
-            if compression := compression_of(head):
-                raw.seek(0)
-                stream, head = unpacked(raw, compression), b""
-                with suppress(*READ_ERRORS):  # reading it in earnest will name the damage
+        with file.open() as raw:
+            size = size if file.member else raw.seek(0, io.SEEK_END)
+            raw.seek(0)
+            with suppress(*READ_ERRORS):  # reading it in earnest will name the damage
+                head = raw.read(HEAD_BYTES)
+                if compression := compression_of(head):
+                    raw.seek(0)
+                    stream, head = unpacked(raw, compression), b""
                     while len(head) < HEAD_BYTES and (piece := stream.read(4096)):
                         head += piece
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {first_line(error)}. Check the path.") from None
-    refuse_placeholder(head, path, web_pages=".htm" not in path and ".xml" not in path)
-    if kind := _NOT_TEXT.get(filetype.guess_extension(head)):
-        raise InputError(f"{path} is {kind}. Unpack it, or save it as text.")
-    by_content = "jsonl" if head.removeprefix(codecs.BOM_UTF8).startswith(b'{"') else "text"
-    named = "parquet" if head[:4] == b"PAR1" else format_by_name(path)
-    format_, encoding = source.format or named or by_content, encoding_of(head, source.encoding)
-    options = (source.column, source.skip_damaged, source.token)
-    return DataFile(path, size, format_, compression, encoding, *options)
+    except (*READ_ERRORS, RuntimeError) as error:  # the last for an encrypted member
+        raise InputError(f"{file.name} cannot be read: {first_line(error)}. Check it.") from None
+    is_markup = ".htm" in file.name or ".xml" in file.name or source.format == "text"
+    refuse_placeholder(head, file.name, web_pages=not is_markup)
+    kind, encoding = binary_kind(head), encoding_of(head, source.encoding)
+    if kind in _NOT_TEXT:
+        raise InputError(f"{file.name} is {_NOT_TEXT[kind]}. Unpack it, or save it as text.")
+    start = head[:4096].decode(encoding, "replace").removeprefix("\ufeff")
+    named = kind if kind in ("parquet", "arrow") else format_by_name(file.name)
+    format_ = source.format or named or ("jsonl" if _RECORDS.match(start) else "text")
+    return replace(
+        file,
+        size=size,
+        format="json" if format_ == "jsonl" and _DOCUMENT.match(start) else format_,
+        compression=compression,
+        encoding=encoding,
+        column=source.column,
+        skip_damaged=source.skip_damaged,
+    )

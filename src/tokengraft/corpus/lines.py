@@ -3,6 +3,7 @@
 import codecs
 import io
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -13,9 +14,11 @@ from tokengraft.corpus.data_files import Damage
 from tokengraft.corpus.shards import Shard
 from tokengraft.errors import InputError, first_line
 from tokengraft.files import ENCODING_KEY, not_unicode
-from tokengraft.files.streams import READ_ERRORS, open_raw, unpacked
+from tokengraft.files.streams import READ_ERRORS, unpacked
 
 BLOCK_BYTES = 1 << 20
+_LEAST_BLOCK_BYTES = 1 << 15
+_READ_AHEAD_BYTES = 8 << 20
 
 codecs.register_error("tokengraft.mark", lambda error: ("\ud800", error.end))
 
@@ -23,23 +26,33 @@ codecs.register_error("tokengraft.mark", lambda error: ("\ud800", error.end))
 class LineReader:
     """Reads a shard's lines in blocks, and can say on which line of the file it stands."""
 
-    def __init__(self, shard: Shard, damage: Damage, whole_lines: bool) -> None:
-        self._shard, self._damage, self._whole_lines = shard, damage, whole_lines
+    def __init__(self, shard: Shard) -> None:
+        self._shard, self.damage = shard, Damage(shard.file)
+        self._whole_lines = shard.file.format not in ("text", "json")
         self._first_byte = 0
         self._lines_before: int | None = None
         self._lines_read = 0
+        self.lines_in_block = 0
         self.position = shard.start
+        # Under a limit, little may be read or downloaded past it.
+        step = max(shard.limit // 8, _LEAST_BLOCK_BYTES) if shard.limit else _READ_AHEAD_BYTES
+        self.block_bytes, self.read_ahead = min(step, BLOCK_BYTES), min(step, _READ_AHEAD_BYTES)
 
     def line_number(self, line_in_block: int) -> int:
         if self._lines_before is None:  # only damage makes it worth counting those
-            with open_raw(self._shard.file.path, self._shard.file.token) as raw:
+            with self._shard.file.open(_READ_AHEAD_BYTES) as raw:
                 starts = range(0, self._first_byte, BLOCK_BYTES)
                 blocks = (raw.read(min(BLOCK_BYTES, self._first_byte - at)) for at in starts)
                 self._lines_before = sum(block.count(b"\n") for block in blocks)
         return self._lines_before + self._lines_read + line_in_block + 1
 
     def damaged(self, line_in_block: int, problem: str) -> None:
-        self._damage.found(f"line {self.line_number(line_in_block):,}", problem)
+        # A place that is skipped is not named, and numbering it would read all that precedes it.
+        line = 0 if self._shard.file.skip_damaged else self.line_number(line_in_block)
+        self.damage.on_line(line, problem)
+
+    def lines(self) -> Iterator[str]:
+        return chain.from_iterable(io.StringIO(b.decode(), newline="") for b in self.blocks())
 
     def blocks(self) -> Iterator[bytes]:
         pending: list[bytes] = []
@@ -56,7 +69,7 @@ class LineReader:
         for line_end in (b"\n", b"\r"):
             if (at := data.rfind(line_end, 0, None if line_end == b"\n" else -1)) >= 0:
                 return at + 1
-        if self._whole_lines or len(data) < BLOCK_BYTES // 2:
+        if self._whole_lines or len(data) < self.block_bytes // 2:
             return None
         if (at := data.rfind(b" ")) >= 0:
             return at
@@ -66,19 +79,19 @@ class LineReader:
         """Bytes that the file's encoding forbids come out as invalid UTF-8."""
         file, given = self._shard.file, 0
         try:
-            with open_raw(file.path, file.token) as raw:
+            with file.open(self.read_ahead) as raw:
                 raw.seek(start)
                 stream = unpacked(raw, file.compression)
                 if recoded := file.encoding != "utf-8":
                     stream = io.TextIOWrapper(stream, file.encoding, "tokengraft.mark", newline="")
-                while data := stream.read(BLOCK_BYTES):
+                while data := stream.read(self.block_bytes):
                     self.position, given = raw.tell(), given + len(data)
                     yield data.encode(errors="surrogatepass") if recoded else data
         except READ_ERRORS as error:
-            if not file.compression:
+            if not (file.compression or file.member):
                 raise InputError(f"{file.path}: {first_line(error)}.") from None
             problem = f"the archive is cut short or damaged ({first_line(error)})"
-            self._damage.found(f"after {given:,} unpacked bytes", problem)
+            self.damage.found(f"after {given:,} unpacked bytes", problem)
 
     def _own_bytes(self) -> Iterator[bytes]:
         """The bytes of the lines that begin within the shard's range."""
@@ -101,10 +114,11 @@ class LineReader:
 
     def _checked(self, block: bytes) -> Iterator[bytes]:
         sound = block if _is_utf8(block) else self._without_damage(block)
+        self.lines_in_block = int(np.count_nonzero(np.frombuffer(block, dtype=np.uint8) == 10))
         if sound:
             # Files that were joined end to end have their marks in the middle.
             yield sound.replace(codecs.BOM_UTF8, b"") if b"\xef" in sound else sound
-        self._lines_read += int(np.count_nonzero(np.frombuffer(block, dtype=np.uint8) == 10))
+        self._lines_read += self.lines_in_block
 
     def _without_damage(self, block: bytes) -> bytes:
         """Blank the lines that are not valid, so that the others keep their numbers."""
@@ -115,7 +129,7 @@ class LineReader:
         if file.encoding == "utf-8" and 2 * len(damaged) > sum(n >= damaged[0] for n in wide):
             rest = b"\n".join(lines[damaged[0] :])
             if len(damaged) > 2 or not (file.skip_damaged or len(wide) > len(damaged)):
-                raise not_unicode(file.path, self.line_number(damaged[0]), rest, ENCODING_KEY)
+                raise not_unicode(file.name, self.line_number(damaged[0]), rest, ENCODING_KEY)
         for number in damaged:
             problem = f"not valid {file.encoding.upper()}"
             self.damaged(number, f"{problem} (if the file is in another, set `encoding`)")

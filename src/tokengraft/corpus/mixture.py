@@ -6,18 +6,21 @@ from pathlib import Path
 
 import numpy as np
 
-from tokengraft.corpus.count_files import read_head, totals
+from tokengraft.corpus.count_files import check_counts, read_facts, read_head, totals
 from tokengraft.corpus.counting import Counted, cached_sum, count_source
-from tokengraft.corpus.notes import Notes
+from tokengraft.corpus.facts import Facts, sample_of
+from tokengraft.corpus.notes import Notes, notes_on
 from tokengraft.corpus.resources import Resources
 from tokengraft.corpus.word_lists import read_word_list
 from tokengraft.errors import InputError
 from tokengraft.files import content_hash, expand_all
+from tokengraft.files.paths import sort_out_all
 from tokengraft.progress import Progress
 from tokengraft.recipe import Source
 from tokengraft.words.chunking import count_chunks
 from tokengraft.words.counts import WordCounts
 from tokengraft.words.forms import listed_counts, wordfreq_counts
+from tokengraft.words.wordfreq_lists import wordfreq_warnings
 
 # Learning takes some fifty bytes for each byte of distinct chunks.
 MEMORY_PER_CHUNK_BYTE = 64
@@ -48,7 +51,11 @@ class CorpusReader:
         for path in paths:
             for word, count in read_word_list(path, encoding, column).items():
                 entries[word] = entries.get(word, 0.0) + count
-        return entries, notes
+        facts = Facts(records=len(entries), sample=sample_of(next(iter(entries)).encode()))
+        left_out = list(map(str, sort_out_all(patterns)[1]))
+        return entries, notes + notes_on(
+            f"list: {', '.join(patterns)[:200]}", facts, len(paths), left_out
+        )
 
     def counted(self, source: Source, loose: bool = False) -> Counted:
         """The exact counts of running text or of stored counts."""
@@ -56,8 +63,12 @@ class CorpusReader:
             return count_source(source, self.resources, self.progress, loose)
         paths, notes = self.files(source.counts)
         identity = sorted(notes.hashes.values())
-        parts, cached = cached_sum(identity, lambda _: paths, self.resources, self.progress)
-        return Counted(parts, notes, cached)
+        parts, cached = cached_sum(
+            identity, lambda _: list(map(check_counts, paths)), self.resources, self.progress
+        )
+        left_out = list(map(str, sort_out_all(source.counts)[1]))
+        said = notes_on(source.label, read_facts(parts), len(paths), left_out)
+        return Counted(parts, notes + Notes(sources=said.sources), cached)
 
     def mixture(self, sources: Sequence[Source]) -> Reading:
         """Sources weighted by their shares, or else by their sizes."""
@@ -81,12 +92,14 @@ class CorpusReader:
         notes, total = Notes(), None
         if source.wordfreq:
             counts, size = wordfreq_counts(source.wordfreq, every_form, source.min_frequency)
+            notes = notes_on(source.label, Facts())
+            notes += Notes(warnings=wordfreq_warnings(source.wordfreq, every_form))
         elif source.frequencies:
             entries, notes = self.word_list(source.frequencies, source.encoding, source.column)
             counts, size = listed_counts(entries, every_form)
         elif source.text:
             counts = count_chunks([source.text.encode()])
-            size = counts.total
+            size, notes = counts.total, inline_notes(source.text)
         else:
             counted = self.counted(source, loose)
             heads = [read_head(part, room) for part in counted.parts]
@@ -109,6 +122,10 @@ class CorpusReader:
         if not len(counts):
             raise InputError(f"{source.label} holds no text. Name a source with some.")
         return Reading(counts, notes, [size], total or counts.total)
+
+
+def inline_notes(text: str) -> Notes:
+    return notes_on("text", Facts(records=len(text.splitlines()), sample=sample_of(text.encode())))
 
 
 def mixture_shares(sources: Sequence[Source], sizes: Sequence[int]) -> list[float]:

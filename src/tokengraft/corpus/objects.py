@@ -4,6 +4,8 @@ It is read once, into a temporary file that lives as long as its source. So an i
 counts, phrases and healing, memory stays bounded, and the result is that of a file.
 """
 
+import json
+import re
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import Path
@@ -12,7 +14,10 @@ from typing import Any, cast
 
 import pyarrow as pa
 
-from tokengraft.corpus.tables import pick_column
+from tokengraft.corpus.columns import Column
+from tokengraft.corpus.facts import Facts
+from tokengraft.corpus.lines import BLOCK_BYTES
+from tokengraft.corpus.records import as_block, record_texts
 from tokengraft.errors import InputError
 from tokengraft.recipe import Source
 from tokengraft.recipe.objects import Held
@@ -20,49 +25,42 @@ from tokengraft.recipe.objects import Held
 _BATCH_ROWS = 1000
 
 
-def spooled(source: Source) -> Path:
+def spooled(source: Source) -> tuple[Path, Facts]:
     held = cast(Held, source.texts)
     if held.folder is None:
         folder = TemporaryDirectory(prefix="tokengraft-")
-        with Path(folder.name, "text").open("wb") as file:
-            for block in _blocks(held.value, source):
-                file.write(block)
-                if source.limit and file.tell() > source.limit:
-                    break
-            if not file.tell():
-                raise InputError(
-                    f"{source.label} gave no text: it is empty or exhausted. An iterator can be "
-                    "read only once, so make a new one."
-                )
+        facts = _spool(held.value, source, Path(folder.name, "text"))
+        Path(folder.name, "facts").write_text(json.dumps(vars(facts)))
         held.folder = folder
-    return Path(held.folder.name, "text")
+    stored = json.loads(Path(held.folder.name, "facts").read_text())
+    return Path(held.folder.name, "text"), Facts() + Facts(**stored)
 
 
-def _blocks(value: Any, source: Source) -> Iterator[bytes]:
-    name, column, done = source.label, None, 0
-    for batch in _batches(value, source):
-        if isinstance(batch, Mapping):
-            texts = [key for key, cells in batch.items() if isinstance(cells[0], str | None)]
-            column = column or pick_column(texts, name, source.column)
-            batch = batch.get(column, [batch])
-        for number, text in enumerate(batch, done + 1):
-            if not isinstance(text, str | None):
-                raise InputError(
-                    f"{name}, item {number:,}: a value of type {type(text).__name__} is no text. "
-                    "Give strings, or records with a column of them."
-                )
-        try:
-            yield "".join(t.removesuffix("\n") + "\n" for t in batch if t).encode()
-        except UnicodeEncodeError as error:
-            raise InputError(
-                f"{name}, among items {done + 1:,} to {done + len(batch):,}: a lone surrogate, "
-                f"{error.object[error.start]!a}. Decode the text without `surrogateescape`."
-            ) from None
-        done += len(batch)
+def _spool(value: Any, source: Source, path: Path) -> Facts:
+    def refuse(number: int, problem: str) -> None:
+        remedy = "Give strings, or records that all have them in one column."
+        if "surrogate" in problem:
+            remedy = "Decode the text without `surrogateescape`."
+        raise InputError(f"{source.label}, item {number:,}: {problem}. {remedy}")
+
+    column, facts, left = Column(source.label, source.column), Facts(), source.limit
+    records = enumerate(_records(value, source, column), 1)
+    with path.open("wb") as file:
+        for texts in record_texts(records, column, refuse, min(left or BLOCK_BYTES, BLOCK_BYTES)):
+            block, found = as_block(texts, column, left)
+            file.write(block)
+            facts += found
+            if left is not None and (left := left - len(block)) <= 0:
+                break
+    if facts.records == facts.empty:
+        raise InputError(
+            f"{source.label} gave no text: it is empty or exhausted. An iterator can be read only "
+            "once, so make a new one."
+        )
+    return facts
 
 
-def _batches(value: Any, source: Source) -> Iterator[Any]:
-    """Lists of items, or mappings of columns to such lists."""
+def _records(value: Any, source: Source, column: Column) -> Iterator[Any]:
     if isinstance(value, Mapping):  # the splits of a data set
         split = source.split or "train"
         if split not in value or isinstance(value[split], str):
@@ -74,16 +72,14 @@ def _batches(value: Any, source: Source) -> Iterator[Any]:
     if hasattr(value, "with_format"):  # a Dataset or an IterableDataset
         features = value.features or {}
         if features and getattr(value, "format", {}).get("type") != "custom":
-            texts = [n for n, f in features.items() if "string" in str(getattr(f, "dtype", ""))]
-            column = pick_column(texts, source.label, source.column)
-            value = value.with_format(None).select_columns(column)  # so that no image is decoded
-        yield from value.iter(_BATCH_ROWS)
+            names = [n for n, f in features.items() if re.search("string|Json|Transl", repr(f))]
+            # Only those that may hold the text, so that no image is decoded.
+            value = value.with_format(None).select_columns(column.worth_reading(names))
+        for batch in value.iter(_BATCH_ROWS):
+            rows = zip(*batch.values(), strict=True)
+            yield from (dict(zip(batch, row, strict=True)) for row in rows)
     elif hasattr(value, "columns"):  # a data frame, which would give the names of its columns
-        yield from (batch.to_pydict() for batch in pa.table(value).to_batches(_BATCH_ROWS))
+        for batch in pa.table(value).to_batches(_BATCH_ROWS):
+            yield from batch.to_pylist()
     else:
-        items = iter(value)
-        while batch := list(islice(items, _BATCH_ROWS)):
-            if all(isinstance(item, Mapping) for item in batch):
-                yield {key: [item.get(key) for item in batch] for key in batch[0]}
-            else:
-                yield batch
+        yield from value

@@ -5,15 +5,14 @@ A part appears whole or not at all, so an interrupted count picks up at the firs
 
 from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
-from itertools import chain
+from itertools import chain, count, takewhile
 from pathlib import Path
 
-from tokengraft.corpus.count_files import is_whole, write_part
+from tokengraft.corpus.count_files import read_metadata, write_part
 from tokengraft.corpus.lines import BLOCK_BYTES
 from tokengraft.corpus.reading import ShardText
+from tokengraft.corpus.seals import is_sound, sealed_file
 from tokengraft.corpus.shards import Shard
-from tokengraft.files import staged_file
 from tokengraft.progress import Advance, ignore_progress
 from tokengraft.words.chunking import count_chunks
 
@@ -23,17 +22,15 @@ def count_shard(
 ) -> list[Path]:
     """Count each `size` bytes of a shard, unless an earlier run did."""
 
-    def part(name: object) -> Path:
-        return stem.with_name(f"{stem.name}-by-{size}-{name}.parquet")
+    def part(number: int) -> Path:
+        return stem.with_name(f"{stem.name}-by-{size}-{number}.parquet")
 
-    done = part("all").with_suffix(".done")
-    with suppress(OSError, ValueError):
-        parts = [part(number) for number in range(int(done.read_text()))]
-        if all(map(is_whole, parts)):
-            advance(shard.size)
-            return parts
+    done = list(takewhile(is_sound, map(part, count())))
+    if done and read_metadata(done[-1])["last"]:
+        advance(shard.size)
+        return done
 
-    text, parts, held, reported = ShardText(shard), [], size, 0
+    text, parts, held, reported = ShardText(shard), list[Path](), size, 0
     blocks = chain.from_iterable(map(_bounded, text))
 
     def stretch() -> Iterator[bytes]:
@@ -44,17 +41,16 @@ def count_shard(
             held, reported = held + len(block), text.consumed
 
     while held >= size:
-        held, skipped = 0, text.damage.skipped
+        held = 0
         parts.append(part(len(parts)))
-        if is_whole(parts[-1]):
+        if is_sound(parts[-1]):
             deque(stretch(), maxlen=0)
+            text.take_facts()
         else:
             counts = count_chunks(stretch())
-            with staged_file(parts[-1]) as staged:
-                write_part(counts, staged, text.damage.skipped - skipped)
+            with sealed_file(parts[-1]) as staged:
+                write_part(counts, staged, text.take_facts(), last=held < size)
     advance(shard.size - reported)
-    with staged_file(done) as staged:
-        staged.write_text(str(len(parts)))
     return parts
 
 

@@ -3,19 +3,31 @@
 import random
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from tokengraft.corpus.data_files import Damage
+from tokengraft.corpus.arrow_files import columnar_texts
+from tokengraft.corpus.columns import Column
+from tokengraft.corpus.csv_files import csv_texts
+from tokengraft.corpus.facts import Facts, sample_of
+from tokengraft.corpus.json_files import json_document_texts, json_lines_texts
 from tokengraft.corpus.lines import LineReader
+from tokengraft.corpus.records import as_block
 from tokengraft.corpus.shards import Shard, plan_shards
 from tokengraft.corpus.sources import data_files
-from tokengraft.corpus.tables import columnar_blocks, csv_blocks, json_blocks
 from tokengraft.errors import InputError
 from tokengraft.recipe import Source
 from tokengraft.recipe.schema import HeldOut
 
 HELD_OUT_BYTES = 16_000_000  # per text, unless the source sets its own `limit`
 _SAMPLE_REACH = 4  # a sample is drawn from this many times its size of text
+_RECORD_READERS = {
+    "jsonl": json_lines_texts,
+    "json": json_document_texts,
+    "csv": csv_texts,
+    "parquet": columnar_texts,
+    "arrow": columnar_texts,
+}
 
 
 class ShardText:
@@ -23,32 +35,42 @@ class ShardText:
 
     def __init__(self, shard: Shard) -> None:
         self.shard = shard
-        self.damage = Damage(shard.file)
-        self._reader = LineReader(shard, self.damage, whole_lines=shard.file.format != "text")
+        self._reader, self._facts, self._left = LineReader(shard), Facts(), shard.limit
 
     @property
     def consumed(self) -> int:
         """Bytes of the shard on disk that have been read, as far as that is known."""
         return min(self._reader.position - self.shard.start, self.shard.size)
 
+    def take_facts(self) -> Facts:
+        """What was found since the last call."""
+        facts = replace(self._facts, skipped=self._reader.damage.skipped)
+        self._facts, self._reader.damage.skipped = Facts(), 0
+        return facts
+
     def __iter__(self) -> Iterator[bytes]:
-        left = self.shard.limit
-        for block in self._blocks():
-            if left is not None and len(block) >= left:
-                yield block[: _end_of_line(block, left)]
+        for block, facts in self._lines() if self.shard.file.format == "text" else self._records():
+            self._facts += facts
+            if self._left is not None and len(block) >= self._left:
+                yield block[: _end_of_line(block, self._left)]
                 return
-            left = None if left is None else left - len(block)
+            self._left = None if self._left is None else self._left - len(block)
             yield block
 
-    def _blocks(self) -> Iterator[bytes]:
-        match self.shard.file.format:
-            case "text":
-                return self._reader.blocks()
-            case "jsonl":
-                return json_blocks(self._reader, self.damage)
-            case "csv":
-                return csv_blocks(self._reader, self.damage)
-        return columnar_blocks(self.damage)
+    def _lines(self) -> Iterator[tuple[bytes, Facts]]:
+        in_line = False
+        for block in self._reader.blocks():
+            lines = self._reader.lines_in_block + (not block.endswith(b"\n"))
+            if self._left is not None and len(block) >= self._left:
+                lines = block.count(b"\n", 0, self._left - 1) + 1
+            yield block, Facts(records=lines - in_line, sample=sample_of(block))
+            in_line = not block.endswith(b"\n")
+
+    def _records(self) -> Iterator[tuple[bytes, Facts]]:
+        file = self.shard.file
+        column = Column(file.name, file.column)
+        for texts in _RECORD_READERS[file.format](self._reader, column):
+            yield as_block(texts, column, self._left)
 
 
 def _end_of_line(block: bytes, near: int) -> int:
@@ -82,17 +104,20 @@ def held_out_texts(source: Source) -> dict[str, list[str]]:
     """The non-empty lines of each file of a source, by path; a data set is one text."""
     if not source.is_running_text:
         raise InputError(f"{source.label} is no running text. Name files or a dataset.")
-    if source.text:
-        return {"text": _lines_of(source.text)}
-    files = data_files(source)
-    whole = "text" if source.texts else source.dataset
-    groups = {whole: files} if whole else {file.path: [file] for file in files}
-    limit = source.limit // len(groups) + 1 if source.limit else HELD_OUT_BYTES
-    texts = {name: list(_shard_lines(plan_shards(group, limit))) for name, group in groups.items()}
+    texts = {"text": _lines_of(source.text)} if source.text else _lines_by_file(source)
     for name, lines in texts.items():
         if not lines:
+            name = "The `text` of a source" if source.text else name
             raise InputError(f"{name} holds no text to measure on. Name a file with some.")
     return texts
+
+
+def _lines_by_file(source: Source) -> dict[str, list[str]]:
+    files = data_files(source, source.limit or HELD_OUT_BYTES)
+    whole = "text" if source.texts else source.dataset
+    groups = {whole: files} if whole else {file.name: [file] for file in files}
+    limit = source.limit // len(groups) + 1 if source.limit else HELD_OUT_BYTES
+    return {name: list(_shard_lines(plan_shards(group, limit))) for name, group in groups.items()}
 
 
 def short_names(paths: Sequence[str]) -> list[str]:
@@ -112,7 +137,7 @@ def sample_lines(source: Source, size: int) -> list[bytes]:
     draw = random.Random(0).random
     kept: list[tuple[float, bytes]] = []
     held, ceiling = 0, 1.0
-    for shard in plan_shards(data_files(source), reach):
+    for shard in plan_shards(data_files(source, reach), reach):
         for block in ShardText(shard):
             for line in filter(bytes.strip, block.splitlines()):
                 if (lot := draw()) < ceiling:

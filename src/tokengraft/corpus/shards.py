@@ -1,10 +1,15 @@
 """A source as shards: pieces of files that can be read apart, on any machine."""
 
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from tokengraft.corpus.data_files import DataFile
+from tokengraft.files.remote import is_remote
 
 SHARD_BYTES = 128 << 20
+# Opening a remote file costs its head or, if it is columnar, its footer and a page.
+_LEAST_FETCH, _LEAST_COLUMNAR_FETCH = 1 << 18, 1 << 21
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,8 @@ def plan_shards(files: list[DataFile], limit: int | None) -> list[Shard]:
             shards.append(Shard(file))
     if limit is None:
         return shards
+    if is_remote(files[0].path):
+        shards = worth_fetching(shards, files[0].format, limit)
     # Packed files hold about four times their size in text.
     sizes = [shard.size * (4 if shard.file.packed else 1) for shard in shards]
     if sum(sizes) <= limit and not any(file.packed for file in files):
@@ -39,3 +46,10 @@ def plan_shards(files: list[DataFile], limit: int | None) -> list[Shard]:
         replace(shard, limit=max(1, limit * size // total))
         for shard, size in zip(shards, sizes, strict=True)
     ]
+
+
+def worth_fetching(places: list[T], file_format: str | None, limit: int | None) -> list[T]:
+    """As many evenly spaced places as a limit can be spread over without downloading far more."""
+    least = _LEAST_COLUMNAR_FETCH if file_format in ("parquet", "arrow") else _LEAST_FETCH
+    most = len(places) if limit is None else min(max(limit // least, 1), len(places))
+    return [places[number * len(places) // most] for number in range(most)]

@@ -1,70 +1,31 @@
 """Lists of words, with or without counts, as people and spreadsheets save them."""
 
+import math
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
-from tokengraft.corpus.data_files import Damage, describe_file
-from tokengraft.corpus.lines import LineReader
-from tokengraft.corpus.shards import Shard
-from tokengraft.corpus.tables import SEPARATORS, TITLE_ROWS, split_row, text_lines
+from tokengraft.corpus.csv_files import TITLE_ROWS
+from tokengraft.corpus.list_rows import Row, is_number, list_rows
 from tokengraft.errors import InputError
-from tokengraft.recipe import Source
 
-MAX_ENTRIES = 10_000_000
 _WORD_HEADERS = frozenset("word term token name text lemma form wordform entry phrase".split())  # noqa: SIM905
-_COUNT_HEADERS = re.compile(r"count|freq|weight|occurr|^n$")
-_NUMBER = re.compile(r"[-+]?(\d{1,3}([ \xa0\u202f',.]\d{3})+|\d+)([.,]\d+)?([eE][-+]?\d+)?")
+_COUNT_HEADERS = re.compile(r"count|freq|weight|occurr")
+_RANK_HEADERS = re.compile(r".*(rank|ранг).*|(.*[\W_])?(id|index|row|no|nr)\.?|[#№].*|unnamed.*")
 _BROKEN_COUNT = re.compile(r"nan|-?inf\w*|n/a|null|none|#[\w/]+[!?]?", re.IGNORECASE)
-_SPACES = " "
-Row = tuple[int, list[str]]
+_TOTAL = re.compile(
+    r"(?i)\b(sub)?tota[la]|^(sum|summe|suma|somme|gesamt\w*|insgesamt|razem|celkem|toplam|ukupno"
+    r"|разом|[ву]сього|сума|итого|всего|сумма|σύνολο|合[计計]|总计|總計|합계)\W*$"
+)
 
 
 def read_word_list(path: Path, encoding: str | None, column: str | None = None) -> dict[str, float]:
     """Each entry with its count, in the file's order. Without counts, each counts 1."""
-    file = describe_file(str(path), Source(files=(str(path),), encoding=encoding))
-    if file.format not in ("text", "csv"):
-        raise InputError(f"{path} is {file.format}, not a list. Save it as text, an entry a line.")
-    file = replace(file, format="text")
-    lines = []
-    for number, line in enumerate(text_lines(LineReader(Shard(file), Damage(file), True)), 1):
-        if line.strip(SEPARATORS + ' "\r\n') and not re.match(r"#(\s|$)|\"?sep=.\"?\s*$", line):
-            lines.append((number, line.rstrip("\r\n")))
-        if len(lines) > MAX_ENTRIES:
-            raise InputError(f"{path} has over {MAX_ENTRIES:,} entries. Keep the most frequent.")
-    separator = _separator([line for _, line in lines[: 4 * TITLE_ROWS]])
-    rows = [(number, _fields(line, separator)) for number, line in lines]
-    entries = _entries(rows, path, column)
+    entries = _entries(list_rows(path, encoding), path, column)
     if not entries:
         raise InputError(f"{path} lists no words. Write one entry a line.")
     return entries
-
-
-def _is_number(field: str) -> bool:
-    return bool(_NUMBER.fullmatch(field))
-
-
-def _fields(line: str, separator: str) -> list[str]:
-    if separator == _SPACES:  # "word 12", or "12 word" as `uniq -c` prints it
-        words = line.split()
-        if len(words) > 1 and _is_number(words[-1]):
-            return [" ".join(words[:-1]), words[-1]]
-        return line.strip().split(None, 1)
-    quoted = line.count('"') % 2 == 0 and '"' in line
-    fields = split_row(line, separator) if quoted else line.split(separator)
-    return [field.strip() for field in fields]
-
-
-def _separator(sample: Sequence[str]) -> str:
-    """The first separator that sets most counts apart; failing that, one that most lines hold."""
-    for separator in SEPARATORS + _SPACES:
-        split = [_fields(line, separator) for line in sample]
-        counted = sum(len(fields) > 1 and any(map(_is_number, fields)) for fields in split)
-        if counted and counted >= len(sample) * (0.7 if separator == _SPACES else 0.5):
-            return separator
-    common = (s for s in SEPARATORS if 2 * sum(s in line for line in sample) > len(sample))
-    return next(common, "\t")
 
 
 def _entries(rows: list[Row], path: Path, column: str | None) -> dict[str, float]:
@@ -76,29 +37,44 @@ def _entries(rows: list[Row], path: Path, column: str | None) -> dict[str, float
     if column and word_at is None:
         raise InputError(f"{path} has no column '{column}'. Set `column` to one in its header.")
     if first is None:
-        body = rows[header_at + 1 :]
-        words = [w for _, f in body for w in (f if word_at is None else f[word_at : word_at + 1])]
-        return dict.fromkeys(filter(None, words), 1.0)
+        return _uncounted(rows[header_at + 1 :], word_at)
     # A first entry with a broken count must not pass for a header.
     if header_at >= 0:
         first = header_at + 1
     while first and any(map(_BROKEN_COUNT.fullmatch, rows[first - 1][1][1:])):
         first -= 1
-    body = rows[first:]
+    body, header = rows[first:], rows[first - 1][1] if first else []
     width = max(len(fields) for _, fields in body[:500])
     columns = [[f[i] for _, f in body[:500] if i < len(f) and f[i]] for i in range(width)]
-    numeric = [i for i, c in enumerate(columns) if c and 2 * sum(map(_is_number, c)) > len(c)]
+    numeric = [i for i, c in enumerate(columns) if c and 2 * sum(map(is_number, c)) > len(c)]
     if word_at is None:
         word_at = next((i for i in range(width) if i not in numeric and columns[i]), 0)
-    names = rows[first - 1][1] if first else []
-    named = [i for i in numeric if i < len(names) and _COUNT_HEADERS.search(names[i].casefold())]
-    after = [i for i in numeric if i > word_at]
-    count_at = (named or after or numeric or [1])[0]
-    return _counted(body, word_at, count_at, names, path)
+    names = [name.casefold() for name in header] + [""] * width
+    counts = [i for i in numeric if i != word_at and not _is_rank(names[i], columns[i])]
+    if numeric and not counts:
+        return _uncounted([row for row in body if row[1] != header], word_at)
+    named = [i for i in counts if _COUNT_HEADERS.search(names[i]) or names[i] == "n"]
+    count_at = (named or [i for i in counts if i > word_at] or counts or [1])[0]
+    return _counted(body, word_at, count_at, header, path)
+
+
+def _uncounted(rows: list[Row], word_at: int | None) -> dict[str, float]:
+    words = (w for _, f in rows for w in (f if word_at is None else f[word_at : word_at + 1]))
+    return dict.fromkeys(filter(None, words), 1.0)
+
+
+def _is_rank(name: str, values: Sequence[str]) -> bool:
+    """Whether a column numbers the rows: by its name, or since it mostly rises by one."""
+    if _RANK_HEADERS.fullmatch(name):
+        return True
+    if _COUNT_HEADERS.search(name) or not all(re.fullmatch(r"\d{1,15}", v) for v in values):
+        return False
+    steps = [after - before for before, after in pairwise(map(int, values))]
+    return len(steps) > 1 and min(steps) >= 0 and 2 * steps.count(1) > len(steps)
 
 
 def _is_counted(fields: list[str]) -> bool:
-    return len(fields) > 1 and any(map(_is_number, fields)) and not all(map(_is_number, fields))
+    return len(fields) > 1 and any(map(is_number, fields)) and not all(map(is_number, fields))
 
 
 def _header(rows: list[Row], column: str | None, counted: bool) -> tuple[int, int | None]:
@@ -121,7 +97,7 @@ def _counted(
         if fields == header:
             continue
         word, count = (fields[i] if i < len(fields) else "" for i in (word_at, count_at))
-        if not _is_number(count) or count.startswith("-"):
+        if not is_number(count) or count.startswith("-"):
             raise InputError(
                 f"{path}, line {number:,}: '{count[:40]}' is not a count, as the other lines "
                 "have. Give the line a count of 0 or more, or remove it."
@@ -134,7 +110,11 @@ def _counted(
         if word and 0 < value < 1e18:
             entries[word] = entries.get(word, 0.0) + value
     last = next(reversed(entries), "")
-    if len(entries) > 3 and 2 * entries[last] == sum(entries.values()) and not last.islower():
+    if (
+        len(entries) > 2
+        and _TOTAL.search(last)
+        and math.isclose(2 * entries[last], sum(entries.values()))
+    ):
         del entries[last]  # a spreadsheet's row of totals
     return entries
 

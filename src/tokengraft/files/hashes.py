@@ -1,11 +1,11 @@
 """Telling files apart by their content."""
 
 import hashlib
-import json
 import time
 from contextlib import suppress
 from pathlib import Path
 
+from tokengraft.files.remote import is_remote
 from tokengraft.files.staging import staged_file
 
 _SETTLED_SECONDS = 2  # a file changed more lately could change again within its time stamp
@@ -13,15 +13,15 @@ _SETTLED_SECONDS = 2  # a file changed more lately could change again within its
 
 def content_hash(path: str, cache: Path) -> str:
     """A file's SHA-256, remembered until the file changes. A hub path names its commit."""
-    if "://" in path:
+    if is_remote(path):
         return hashlib.sha256(path.encode()).hexdigest()
     status = Path(path).stat()
     stamp = [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
     memo = cache / "hashes" / hashlib.sha256(Path(path).resolve().as_uri().encode()).hexdigest()
     with suppress(OSError, ValueError):
-        known_stamp, known_hash = json.loads(memo.read_bytes())
-        if known_stamp == stamp:
-            return str(known_hash)
+        known = memo.read_text()
+        if known == _memo(known[:64], stamp):
+            return known[:64]
     settled = time.time() - status.st_ctime > _SETTLED_SECONDS
     hasher = hashlib.sha256()
     with open(path, "rb") as file:
@@ -30,5 +30,10 @@ def content_hash(path: str, cache: Path) -> str:
     digest = hasher.hexdigest()
     if settled and status.st_size > 1 << 20:
         with staged_file(memo) as staged:
-            staged.write_text(json.dumps([stamp, digest]))
+            staged.write_text(_memo(digest, stamp))
     return digest
+
+
+def _memo(digest: str, stamp: list[int]) -> str:
+    """The digest and a check on it, which fails if the file changed or the memo is damaged."""
+    return f"{digest} {hashlib.sha256(f'{digest}{stamp}'.encode()).hexdigest()}"

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tokengraft.errors import InputError, first_line
+from tokengraft.files.remote import passing_failure, retried
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@\S+)?", re.ASCII)
 _FILE_ENDINGS = (".json", ".model", ".txt", ".gguf", ".tiktoken", ".safetensors", ".yaml")
@@ -26,10 +27,12 @@ def _download(name: str, patterns: Sequence[str]) -> Path:
     from huggingface_hub import snapshot_download
 
     repository, _, revision = name.partition("@")
+
+    def fetch() -> str:
+        return snapshot_download(repository, revision=revision or None, allow_patterns=[*patterns])
+
     try:
-        return Path(
-            snapshot_download(repository, revision=revision or None, allow_patterns=list(patterns))
-        )
+        return Path(retried(fetch))
     except Exception as error:  # the client's failures share no base class
         raise InputError(hub_advice(name, error)) from None
 
@@ -45,6 +48,11 @@ def hub_advice(name: str, error: Exception) -> str:
         )
     if isinstance(error, errors.RevisionNotFoundError):
         return f"{name}: the hub has no such revision. Name a branch, a tag or a commit."
+    if failure := passing_failure(error):
+        return (
+            f"{name}: the hub kept failing ({first_line(failure)[:120]}). Try again later; if it "
+            f"limits your rate, {sign_in}. A local copy works too."
+        )
     return (
         f"{name} is no file or folder here, and the hub did not serve it "
         f"({first_line(error.__cause__ or error)[:120]}). Check the spelling and the network; if "

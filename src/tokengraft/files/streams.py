@@ -1,30 +1,53 @@
 """Opening a file, local or remote and packed or not, as a stream of bytes."""
 
 import lzma
+import os
 import re
+import zipfile
+import zlib
+from functools import lru_cache
 from typing import IO, Any
 
 import filetype
 import pyarrow as pa
 
-READ_ERRORS = (OSError, EOFError, lzma.LZMAError, pa.ArrowException)
+from tokengraft.files.remote import RemoteFile, is_remote
+
+READ_ERRORS = (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile, pa.ArrowException)
 _CODECS = {"gz": "gzip", "zst": "zstd", "bz2": "bz2", "xz": "xz"}
+_BINARY = re.compile(rb"[\0-\x08\x0e-\x1a]|^%PDF-\d\.\d\s*[\r\n]")
+
+
+def binary_kind(head: bytes) -> str | None:
+    """The usual extension of a file that starts so. Text may spell a signature by chance."""
+    if not _BINARY.search(head, 0, 512):
+        return None
+    own = {b"PAR1": "parquet", b"ARRO": "arrow", b"PK\3\4": "zip", b"PK\5\6": "zip"}
+    return own.get(head[:4]) or filetype.guess_extension(head) or None
 
 
 def compression_of(head: bytes) -> str | None:
-    return _CODECS.get(filetype.guess_extension(head))
+    return _CODECS.get(binary_kind(head) or "")
 
 
 def without_compression(name: str) -> str:
     return re.sub(r"\.(gz|zstd?|bz2|xz)$", "", name, flags=re.IGNORECASE)
 
 
-def open_raw(path: str, token: str | None = None) -> Any:
-    if "://" not in path:
-        return pa.OSFile(path)  # Arrow's own file is read and unpacked without the GIL
-    import fsspec
+def open_raw(path: str, token: str | None = None, read_ahead: int = 0) -> Any:
+    # Arrow's own file is read and unpacked without the GIL.
+    return RemoteFile(path, token, read_ahead) if is_remote(path) else pa.OSFile(os.fsencode(path))
 
-    return fsspec.open(path, hf={"token": token}).open()
+
+def open_zip(path: str, token: str | None = None) -> zipfile.ZipFile:
+    """An archive that its members share, since listing it anew for each would be quadratic."""
+    status = None if is_remote(path) else os.stat(path)
+    return _zip_as_of(path, token, status and (status.st_ino, status.st_size, status.st_ctime_ns))
+
+
+@lru_cache(maxsize=2)
+def _zip_as_of(path: str, token: str | None, stamp: object) -> zipfile.ZipFile:
+    return zipfile.ZipFile(open_raw(path, token, 1 << 16) if is_remote(path) else path)
 
 
 def unpacked(raw: IO[bytes], compression: str | None) -> Any:

@@ -26,7 +26,7 @@ class Source(Section):
     texts: HeldTexts | None = None
     share: Annotated[float, Field(gt=0, le=1)] | None = None
     limit: Size | None = None
-    format: Literal["text", "jsonl", "csv", "parquet", "arrow"] | None = None
+    format: Literal["text", "jsonl", "json", "csv", "parquet", "arrow"] | None = None
     column: Text | None = None
     encoding: Encoding | None = None
     skip_damaged: bool = False

@@ -1,7 +1,7 @@
 """What the commands return. `to_json()` gives what `--json` prints and reports store."""
 
 from tokengraft.results.base import REPORT_VERSION, Finding, Report, Sample, TextChange
-from tokengraft.results.corpora import CountReport
+from tokengraft.results.corpora import CountReport, SourceRead
 from tokengraft.results.inspection import (
     AuditReport,
     Comparison,

@@ -1,6 +1,5 @@
 """Words of a frequency list as the chunks that they would be in running text."""
 
-import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -10,6 +9,8 @@ import pyarrow.compute as pc
 from tokengraft.errors import InputError, suggestion
 from tokengraft.words.chunking import MAX_CHUNK_BYTES
 from tokengraft.words.counts import WordCounts
+from tokengraft.words.wordfreq_lists import LIST_CODES as LIST_CODES
+from tokengraft.words.wordfreq_lists import as_written, list_code
 
 NOMINAL_WORDS = 10_000_000  # the size of a list that gives only relative frequencies
 # Below this a list is full of typos and foreign words, among them those of the donor's relatives.
@@ -18,7 +19,6 @@ _RESOLUTION = 10_000  # keeps rare words' rare forms above zero in whole numbers
 # The shares of a word's uses: after a space, capitalised, and each of those with no space before.
 _SHARES = (0.83, 0.12, 0.02, 0.03)
 _UNSPACED = r"^[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Khmer}\p{Lao}\p{Myanmar}\p{Tibetan}]"
-LIST_CODES = {"no": "nb", "sr": "sh", "hr": "sh", "bs": "sh", "tl": "fil"}
 _DOTTED_I = ("tr", "az")
 
 
@@ -29,8 +29,7 @@ def wordfreq_counts(
     import wordfreq
 
     available = wordfreq.available_languages()
-    code = re.split("[-_]", language.lower())[0]
-    code = LIST_CODES.get(code, code)
+    code = list_code(language)
     if code not in available:
         raise InputError(
             f"wordfreq has no list for '{language}'.{suggestion(language, available)} It has "
@@ -43,10 +42,11 @@ def wordfreq_counts(
     bins = [words for n, words in enumerate(bins) if 10 ** (-n / 100) >= min_frequency * 0.999]
     words = pa.array([word for words in bins for word in words], pa.large_string())
     frequencies = np.repeat(10 ** (-np.arange(len(bins)) / 100), [len(words) for words in bins])
-    # The lists are case-folded, which also turns Greek's final sigma into a medial one.
-    words = pc.replace_substring_regex(words, "σ$", "ς")
     weights = frequencies * NOMINAL_WORDS * _RESOLUTION
-    return _in_context(words, weights, True, every_form, code in _DOTTED_I), NOMINAL_WORDS
+    rarest = weights.min(initial=1e18)
+    words, weights = as_written((words, weights), language)
+    counts = _in_context(words, weights, True, every_form, code in _DOTTED_I)
+    return _without_rare_forms(counts, rarest, every_form), NOMINAL_WORDS
 
 
 def listed_counts(entries: Mapping[str, float], every_form: bool) -> tuple[WordCounts, int]:
@@ -57,7 +57,8 @@ def listed_counts(entries: Mapping[str, float], every_form: bool) -> tuple[WordC
     size = int(counts.sum()) if (counts == counts.round()).all() else NOMINAL_WORDS
     lower_case = all(word == word.lower() for word, _ in pairs)
     weights = counts * (NOMINAL_WORDS * _RESOLUTION / counts.sum())
-    return _in_context(words, weights, lower_case, every_form, False), size
+    forms = _in_context(words, weights, lower_case, every_form, False)
+    return _without_rare_forms(forms, weights.min(), every_form), size
 
 
 def _in_context(
@@ -80,12 +81,15 @@ def _in_context(
     forms: list[pa.Array] = [_glued(space, words), _glued(space, capitals), words, capitals]
     shares: Sequence[float] = _SHARES
     if every_form:
-        upper = pc.utf8_upper(words)
+        upper = pc.utf8_upper(pc.replace_substring(words, "i", "İ") if dotted_i else words)
         forms, shares = [*forms, _glued(space, upper), upper], [*shares, 0.001, 0.001]
     all_weights = np.concatenate([weights * share for share in shares])
-    counts = WordCounts.added([WordCounts(pa.concat_arrays(forms), np.ceil(all_weights))])
-    # Forms far rarer than the list's rarest word would double the work and teach nothing.
-    return counts if every_form else counts.where(counts.weights >= weights.min(initial=1e18) / 5)
+    return WordCounts.added([WordCounts(pa.concat_arrays(forms), np.ceil(all_weights))])
+
+
+def _without_rare_forms(counts: WordCounts, rarest: float, every_form: bool) -> WordCounts:
+    """Forms far rarer than the list's rarest word would double the work and teach nothing."""
+    return counts if every_form else counts.where(counts.weights >= rarest / 5)
 
 
 def _glued(first: pa.Array, second: pa.Array) -> pa.Array:

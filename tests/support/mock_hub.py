@@ -1,0 +1,76 @@
+"""A stand-in for the Hugging Face Hub on loopback, which can be told to fail."""
+
+import hashlib
+import json
+import re
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, unquote, urlsplit
+
+_API = re.compile(r"/api/(?:dataset|model)s/([^/]+/[^/]+)(?:/([\w-]+)/[^/]+/?(.*))?")
+_FILE = re.compile(r"(?:/datasets)?/([^/]+/[^/]+)/resolve/[^/]+/(.+)")
+
+
+class MockHub(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.repositories = {}  # each a mapping of names to bytes
+        self.fault = lambda path, span: None  # gives a status, "cut", "short" or None
+        self.sent = 0  # bytes of files
+
+
+def _digest(data):
+    return hashlib.sha1(data).hexdigest()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def _answer(self):
+        path = unquote(urlsplit(self.path).path)
+        form = self.rfile.read(int(self.headers.get("content-length", 0))).decode()
+        first, _, last = self.headers.get("range", "=0-").partition("=")[2].partition("-")
+        fault = self.server.fault(path, range(int(first), int(last or 0)))
+        match = _API.fullmatch(path) or _FILE.fullmatch(path)
+        files = self.server.repositories.get(match[1]) if match else None
+        if isinstance(fault, int):
+            return self._send(fault)
+        if files is None:
+            return self._send(404, headers={"X-Error-Code": "RepoNotFound"})
+        commit = _digest(repr((match[1], [(n, len(d)) for n, d in files.items()])).encode())
+        if match.re is _API:
+            return self._send(200, json.dumps(_listing(match, files, commit, form)).encode())
+        if match[2] not in files:
+            return self._send(
+                404, headers={"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit}
+            )
+        body = files[match[2]][int(first) : int(last) + 1 if last else None]
+        headers = {"ETag": f'"{_digest(match[2].encode())}"', "X-Repo-Commit": commit}
+        self.server.sent += len(body) * (self.command == "GET")
+        body = body[: len(body) // 2] if fault == "short" else body
+        return self._send(206 if "range" in self.headers else 200, body, headers, fault == "cut")
+
+    do_GET = do_HEAD = do_POST = _answer  # noqa: N815
+
+    def _send(self, status, body=b"", headers=(), cut=False):
+        self.send_response(status)
+        for name, value in {**dict(headers), "Content-Length": len(body)}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body[: len(body) // 2] if cut else body)
+
+
+def _listing(match, files, commit, form):
+    entries = {
+        name: {"type": "file", "path": name, "size": len(data), "oid": _digest(name.encode())}
+        for name, data in files.items()
+    }
+    for folder in {name.rpartition("/")[0] for name in files} - {""}:
+        entries[folder] = {"type": "directory", "path": folder, "oid": commit}
+    if match[2] == "tree":
+        return [entry for name, entry in entries.items() if name.startswith(match[3])]
+    if match[2] == "paths-info":
+        return [entries[name] for name in parse_qs(form)["paths"] if name in entries]
+    return {"id": match[1], "sha": commit, "siblings": [{"rfilename": name} for name in files]}

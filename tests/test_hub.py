@@ -1,0 +1,169 @@
+"""Data sets and hosts on a hub that fails at times."""
+
+import gzip
+import io
+import json
+import random
+import socket
+import threading
+import time
+import zipfile
+
+import datasets
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from huggingface_hub import HfFileSystem, constants, hf_api
+from support.mock_hub import MockHub
+
+import tokengraft
+from tokengraft import InputError
+
+SCRIPT = {"set.py": b"raise SystemExit('a loader script must never run')"}
+WORDS = [f"{number:x}" for number in random.Random(0).choices(range(2**40), k=60_000)]
+LINES = [" ".join(WORDS[at : at + 10]) for at in range(0, len(WORDS), 10)]
+JSONL = "".join(json.dumps({"text": line}) + "\n" for line in LINES).encode()
+
+
+def parquet():
+    sink = io.BytesIO()
+    pq.write_table(pa.table({"text": LINES}), sink, row_group_size=2000)
+    return sink.getvalue()
+
+
+def zipped():
+    sink = io.BytesIO()
+    with zipfile.ZipFile(sink, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a.jsonl", JSONL)
+    return sink.getvalue()
+
+
+FILES = {"jsonl": JSONL, "jsonl.gz": gzip.compress(JSONL), "parquet": parquet(), "zip": zipped()}
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path, cold_cache):
+    server, resolve = MockHub(), socket.getaddrinfo
+
+    def loopback_only(host, *rest, **options):
+        assert host == "127.0.0.1"
+        return resolve(host, *rest, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
+    monkeypatch.setattr(time, "sleep", lambda _: None)
+    monkeypatch.setattr(hf_api.api, "endpoint", server.url)
+    template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
+    for module, settings in {
+        constants: {
+            "ENDPOINT": server.url,
+            "HUGGINGFACE_CO_URL_TEMPLATE": template,
+            "HF_HUB_CACHE": str(tmp_path / "hub"),
+            "HF_HUB_OFFLINE": False,
+            "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
+        },
+        datasets.config: {
+            "HF_ENDPOINT": server.url,
+            "HUB_DATASETS_URL": server.url + "/datasets/{repo_id}/resolve/{revision}/{path}",
+            "HF_DATASETS_CACHE": tmp_path / "datasets",
+            "HF_HUB_OFFLINE": False,
+            "HF_UPDATE_DOWNLOAD_COUNTS": False,
+            "USE_PARQUET_EXPORT": False,
+        },
+    }.items():
+        for name, value in settings.items():
+            monkeypatch.setattr(module, name, value)
+    HfFileSystem.clear_instance_cache()
+    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    yield server
+    server.shutdown()
+    server.server_close()
+    HfFileSystem.clear_instance_cache()
+
+
+@pytest.fixture
+def count(hub, tmp_path):
+    def run(files, **keys):
+        name = f"{tmp_path.name[-30:].strip('_')}/set"
+        hub.repositories[name] = files
+        return tokengraft.count({"dataset": name, **keys}, tmp_path / "counts.parquet")
+
+    return run
+
+
+def failing(fault, times, where):
+    faults = iter([fault] * times)
+    return lambda path, span: next(faults, None) if where(path, span) else None
+
+
+@pytest.mark.parametrize(
+    ("kind", "fault"),
+    [("jsonl", "short"), ("jsonl.gz", 429), ("jsonl.gz", "cut"), ("parquet", 503), ("zip", "cut")],
+)
+def test_a_failure_is_tried_again_and_is_never_damage(hub, count, kind, fault):
+    files = {**SCRIPT, f"train.{kind}": FILES[kind]}
+
+    def midway(path, span):
+        return path.endswith(kind) and len(FILES[kind]) // 2 in span
+
+    hub.fault = failing(fault, 1000, midway)
+    with pytest.raises(InputError, match=f"train.{kind} could not be downloaded"):
+        count(files, skip_damaged=True)
+    hub.fault = failing(fault, 2 if fault == "short" else 8, midway)
+    report = count(files, skip_damaged=True)
+    assert (report.words, report.skipped, report.cached) == (len(WORDS), 0, False)
+
+
+def test_a_listing_is_tried_again(hub, count):
+    hub.fault = lambda *_: 502
+    with pytest.raises(InputError, match="the hub kept failing"):
+        count({"train.jsonl": JSONL})
+    hub.fault = failing(502, 2, lambda path, _: path.startswith("/api/datasets"))
+    assert count({"train.jsonl": JSONL}).words == len(WORDS)
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "jsonl.gz", "parquet"])
+def test_a_limit_bounds_the_download(hub, count, kind):
+    files = {f"train-{number}.{kind}": FILES[kind] for number in range(40)}
+    report = count(files, limit="600KB")
+    assert 54_000 < report.words < 56_000
+    assert hub.sent < 1_500_000
+    hub.sent = 0
+    assert count(files, limit="600KB").sources == report.sources
+    assert hub.sent == 0
+
+
+def test_a_config_is_a_whole_name(count):
+    names = ["data/da.txt", "data/da-train-1.txt", "data/de.txt", "data/da_old.txt", "LICENSE.txt"]
+    files = {**SCRIPT, **dict.fromkeys(names, b"word\n")}
+    assert [count(files, config=config).words for config in ("da", "old", None)] == [2, 1, 4]
+    with pytest.raises(InputError, match="no file of the config 'd'"):
+        count(files, config="d")
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.jsonl"])
+def test_a_licence_is_no_data(count, name):
+    files = {name: b'{"text":"word"}\n', "LICENSE.txt": b"a b c\n", "requirements.txt": b"d e\n"}
+    assert count(files).words == 1
+
+
+def test_a_data_set_that_datasets_has_cached_needs_no_hub(hub, tmp_path, monkeypatch):
+    hub.repositories["some/Cached"] = {"train.jsonl": JSONL}
+    datasets.load_dataset("some/Cached")
+    for module in (constants, datasets.config):
+        monkeypatch.setattr(module, "HF_HUB_OFFLINE", True)
+    report = tokengraft.count({"dataset": "some/Cached"}, tmp_path / "counts.parquet")
+    assert report.words == len(WORDS)
+    assert "has cached" in report.warnings[0]
+    with pytest.raises(InputError, match="may not be of revision 'v2'"):
+        tokengraft.count({"dataset": "some/Cached@v2"}, tmp_path / "counts.parquet")
+
+
+@pytest.mark.parametrize(("fault", "place"), [(503, "/api/models"), ("cut", "/tokenizer.json")])
+def test_a_host_is_tried_again(hub, small_host, fault, place):
+    folder = small_host("bytes")
+    hub.repositories["some/host"] = {path.name: path.read_bytes() for path in folder.iterdir()}
+    hub.fault = failing(fault, 1000, lambda path, _: place in path)
+    with pytest.raises(InputError, match="some/host: the hub kept failing"):
+        tokengraft.explain("some/host", "word")
+    hub.fault = failing(fault, 2, lambda path, _: place in path)
+    assert tokengraft.explain("some/host", "word").ids == tokengraft.explain(folder, "word").ids
