@@ -319,10 +319,18 @@ def test_a_limit_is_spread_over_the_files(tmp_path):
 
 
 def test_inconsistent_spelling_is_reported(tmp_path):
-    source = {"text": "м'яч м’яч мʼяч краи\u0306 бiлий " + "слово " * 50}
+    source = {"text": "м'яч м’яч мʼяч краи\u0306 бiлий тут\xa0там " + "слово " * 50}
     warnings = " ".join(tokengraft.count(source, tmp_path / "c.parquet").warnings)
-    assert all(kind in warnings for kind in ("decomposed", "look-alikes", "apostrophes"))
+    assert all(
+        kind in warnings for kind in ("decomposed", "look-alikes", "no-break", "apostrophes")
+    )
     assert not tokengraft.count({"text": PLAIN}, tmp_path / "c.parquet").warnings
+
+
+def test_a_decomposed_entry_is_reported(recipe, tmp_path):
+    words = text.write(tmp_path / "words.txt", ["краи\u0306", "їжак"])
+    warnings = tokengraft.adapt(recipe(donor={"words": words})).warnings
+    assert any("1 of its entries" in warning for warning in warnings)
 
 
 def test_a_data_set_in_the_layout_of_malyuk(tmp_path):

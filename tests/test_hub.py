@@ -127,6 +127,7 @@ def test_a_limit_bounds_the_download(hub, count, kind):
     report = count(files, limit="600KB")
     assert 54_000 < report.words < 56_000
     assert hub.sent < 1_500_000
+    assert report.sources[0].files + report.sources[0].files_left_out == 40
     hub.sent = 0
     assert count(files, limit="600KB").sources == report.sources
     assert hub.sent == 0

@@ -62,6 +62,8 @@ def _arrow(raw: Any, column: Column, size: int) -> Iterator[pa.RecordBatch]:
 def _worth_reading(schema: pa.Schema, column: Column) -> list[str]:
     if b"tokengraft" in (schema.metadata or {}):
         raise InputError(f"{column.place} holds counts, not text. Name it under `counts`.")
+    if len(set(schema.names)) < len(schema) and len(column.named_among(schema.names)) != 1:
+        raise InputError(f"{column.place} has two columns of one name. Rename one of them.")
     return column.worth_reading(
         [f.name for f in schema if _is_plain(f.type) or _nests_text(f.type)]
     )

@@ -15,8 +15,9 @@ from tokengraft.errors import InputError, suggestion
 SAMPLE_RECORDS = 200
 _CHATS = ("messages", "conversations", "conversation")
 _SAID = ("content", "value", "text", "parts")  # what a message, or a part of one, says
-_WORDLESS = ("type", "tool_calls", "function_call")  # marks of an image or a call
+_OF_A_MESSAGE = {*_SAID, "type", "tool_calls", "function_call"}  # an image or a call says nothing
 _DEEPEST = 8
+_RECORD, _LIST = (dict, Mapping), (list, tuple)  # a check for `dict` is many times quicker
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?((uu|gu)?id|ur[li]|link|hash|path|filename)s?)|.*[a-z]I[Dd]")
 _ID_VALUE = re.compile(r"\w+://\S+|www\.\S+|(?=.*\d)[!-~]+")
 Keys = tuple[str, ...]
@@ -99,7 +100,7 @@ class Column:
         """A record's text, with a line for each message, or None if it has none."""
         if record is None or (not self.keys and isinstance(record, str)):
             return record
-        if not self.keys or not isinstance(record, dict | Mapping):
+        if not self.keys or not isinstance(record, _RECORD):
             raise NoTextError(f"a value of type {type(record).__name__} is no text or record of it")
         value = record.get(self.keys[0])
         if isinstance(value, str) and len(self.keys) == 1:
@@ -118,19 +119,21 @@ class Column:
 
     def _texts(self, value: Any, keys: Keys, depth: int = 0) -> Iterator[str]:
         inner: Sequence[Any] | None = None
-        if isinstance(value, list | tuple):
-            inner = value
-        elif isinstance(value, Mapping) and keys:
-            inner, keys = [value.get(keys[0])], keys[1:]
-        elif isinstance(value, Mapping) and any(key in value for key in (*_SAID, *_WORDLESS)):
-            inner = [value[key] for key in _SAID if value.get(key) is not None][:1]
-        if inner is not None and depth < _DEEPEST:
-            for item in inner:
-                yield from self._texts(item, keys, depth + 1)
-        elif isinstance(value, str) and not keys:
+        if value is None:
+            return
+        if isinstance(value, str) and not keys:
             yield value
-        elif value is not None:
+            return
+        if isinstance(value, _LIST):
+            inner = value
+        elif isinstance(value, _RECORD) and keys:
+            inner, keys = [value.get(keys[0])], keys[1:]
+        elif isinstance(value, _RECORD) and not _OF_A_MESSAGE.isdisjoint(value):
+            inner = [value[key] for key in _SAID if value.get(key) is not None][:1]
+        if inner is None or depth == _DEEPEST:
             raise NoTextError(f"'{self.name}' does not hold valid text")
+        for item in inner:
+            yield from self._texts(item, keys, depth + 1)
 
 
 def _folded(name: str) -> str:
@@ -148,6 +151,6 @@ def _leaves(value: Any, keys: Keys = (), depth: int = 0) -> Iterator[tuple[Keys,
     elif isinstance(value, Mapping) and depth < _DEEPEST:
         for key, item in value.items():
             yield from _leaves(item, (*keys, key), depth + 1)
-    elif isinstance(value, list | tuple) and depth < _DEEPEST:
+    elif isinstance(value, _LIST) and depth < _DEEPEST:
         for item in value[:SAMPLE_RECORDS]:
             yield from _leaves(item, keys, depth + 1)

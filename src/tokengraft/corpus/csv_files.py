@@ -32,7 +32,7 @@ def _rows(reader: LineReader, column: Column) -> Iterator[Numbered]:
         chain(body, lines),
         delimiter=separator,
         quoting=csv.QUOTE_NONE if is_bare else csv.QUOTE_MINIMAL,
-        skipinitialspace=head[header_line].count(separator + " ") >= max(len(names) - 1, 1),
+        skipinitialspace=True,
         strict=True,
     )
     while True:

@@ -20,6 +20,7 @@ from tokengraft.recipe import Source
 from tokengraft.words.chunking import count_chunks
 from tokengraft.words.counts import WordCounts
 from tokengraft.words.forms import listed_counts, wordfreq_counts
+from tokengraft.words.hygiene import entry_warnings
 from tokengraft.words.wordfreq_lists import wordfreq_warnings
 
 # Learning takes some fifty bytes for each byte of distinct chunks.
@@ -53,9 +54,9 @@ class CorpusReader:
                 entries[word] = entries.get(word, 0.0) + count
         facts = Facts(records=len(entries), sample=sample_of(next(iter(entries)).encode()))
         left_out = list(map(str, sort_out_all(patterns)[1]))
-        return entries, notes + notes_on(
-            f"list: {', '.join(patterns)[:200]}", facts, len(paths), left_out
-        )
+        label = f"list: {', '.join(patterns)[:200]}"
+        notes += Notes(warnings=[f"{label}: {warning}" for warning in entry_warnings(entries)])
+        return entries, notes + notes_on(label, facts, len(paths), left_out)
 
     def counted(self, source: Source, loose: bool = False) -> Counted:
         """The exact counts of running text or of stored counts."""

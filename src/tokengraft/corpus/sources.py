@@ -41,17 +41,23 @@ def list_files(source: Source, limit: int | None = None) -> Listing:
     else:
         paths, left_out = (list(map(str, found)) for found in sort_out_all(source.files))
     files, fetched = [], (limit or source.limit) if is_remote(paths[0]) else None
-    for path in worth_fetching(paths, format_by_name(paths[0]), fetched):
-        file = DataFile(path, token=source.token)
-        for member in _members(file) if _is_zip(path) else [file]:
+    whole = [DataFile(path, token=source.token) for path in paths]
+    for file in _fetching(whole, fetched, left_out):
+        for member in _members(file) if _is_zip(file.path) else [file]:
             if is_data(member.member or ""):
                 files.append(member)
             else:
                 left_out.append(member.name)
     if not files:
         raise InputError(f"{source.label} holds no text. Name a source with some.")
-    files = worth_fetching(files, format_by_name(files[0].name), fetched)
+    files = _fetching(files, fetched, left_out)
     return Listing(source, files, left_out, warnings)
+
+
+def _fetching(files: list[DataFile], limit: int | None, left_out: list[str]) -> list[DataFile]:
+    kept = worth_fetching(files, format_by_name(files[0].name), limit)
+    left_out += sorted(file.name for file in set(files) - set(kept))
+    return kept
 
 
 def data_files(source: Source, limit: int | None = None) -> list[DataFile]:

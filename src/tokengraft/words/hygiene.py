@@ -1,9 +1,11 @@
 """Inconsistent spelling in a corpus, which makes a tokenizer learn one word several times."""
 
 import unicodedata
+from collections.abc import Iterable
 
 import numpy as np
 
+from tokengraft.unicode.display import visible
 from tokengraft.words.counts import WordCounts
 
 _COMMON = 0.001  # of all words
@@ -14,7 +16,7 @@ _LOOK_ALIKE = rf"[\p{{Cyrillic}}\p{{Greek}}][{_TWINS}]|[{_TWINS}][\p{{Cyrillic}}
 
 def spelling_warnings(counts: WordCounts) -> list[str]:
     total = max(counts.total, 1)
-    suspects = counts.matching(rf"\p{{Mn}}|{_LOOK_ALIKE}|\pL[{''.join(_APOSTROPHES)}]\pL")
+    suspects = counts.matching(rf"\p{{Mn}}|{_LOOK_ALIKE}|\pL[\xa0{''.join(_APOSTROPHES)}]\pL")
     warnings = []
 
     marked = suspects.matching(r"\p{Mn}")
@@ -33,6 +35,13 @@ def spelling_warnings(counts: WordCounts) -> list[str]:
             "No token is learned across them; mend them in the corpus."
         )
 
+    joined = suspects.matching(r"\pL\pL\pL\xa0\pL")  # typographers put one after short words
+    if joined.total > _COMMON * total:
+        warnings.append(
+            f"{_share(joined, total)} are joined by no-break spaces, as text from web pages is. "
+            "Make those plain spaces, unless your text will have them too."
+        )
+
     uses = {name: suspects.matching(rf"\pL{mark}\pL").total for mark, name in _APOSTROPHES.items()}
     used = sum(uses.values())
     if used > _COMMON * total and max(uses.values()) < 0.95 * used:
@@ -42,6 +51,17 @@ def spelling_warnings(counts: WordCounts) -> list[str]:
             "tokens; use one in the corpus if your text does."
         )
     return warnings
+
+
+def entry_warnings(entries: Iterable[str]) -> list[str]:
+    """In a list, even one entry that is spelled unlike the text is lost."""
+    odd = [e for e in entries if "\xa0" in e or not unicodedata.is_normalized("NFC", e)]
+    if not odd:
+        return []
+    return [
+        f"{len(odd):,} of its entries, such as '{visible(odd[0][:40])}', have decomposed letters "
+        "or no-break spaces, and match only text that has them too. Normalize the list to NFC."
+    ]
 
 
 def _share(some: WordCounts, total: int) -> str:
