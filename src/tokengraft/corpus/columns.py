@@ -13,7 +13,7 @@ from typing import Any
 from tokengraft.errors import InputError, suggestion
 
 SAMPLE_RECORDS = 200
-_CHATS = ("messages", "conversations", "conversation")
+CHATS = ("messages", "conversations", "conversation")
 _SAID = ("content", "value", "text", "parts")  # what a message, or a part of one, says
 _OF_A_MESSAGE = {*_SAID, "type", "tool_calls", "function_call"}  # an image or a call says nothing
 _DEEPEST = 8
@@ -41,11 +41,11 @@ class Column:
 
     @property
     def is_chat(self) -> bool:
-        return self.name.casefold() in _CHATS
+        return self.name.casefold() in CHATS
 
     def named_among(self, names: Sequence[str]) -> list[str]:
         """The columns that hold the text, as far as their names tell."""
-        for wanted in [self.wanted] if self.wanted else ["text", *_CHATS]:
+        for wanted in [self.wanted] if self.wanted else ["text", *CHATS]:
             path = _folded(wanted) + "."
             if found := [name for name in names if path.startswith(_folded(name) + ".")]:
                 return found
@@ -75,7 +75,7 @@ class Column:
             if said := next((n for n, key in enumerate(keys) if n and key in _SAID), 0):
                 places[".".join(map(str, keys[:said]))] = keys[:said]
         folded = {_folded(name): keys for name, keys in reversed(places.items())}
-        names = [self.wanted] if self.wanted else ["text", *_CHATS]
+        names = [self.wanted] if self.wanted else ["text", *CHATS]
         return next(filter(None, (places.get(n) or folded.get(_folded(n)) for n in names)), None)
 
     def _only_text(self, rows: Sequence[Mapping[str, Any]], texts: dict[Keys, list[str]]) -> Keys:

@@ -69,7 +69,10 @@ def count_source(source: Source, resources: Resources, progress: Progress, loose
     if source.texts:
         notes = Notes({source.label: hashes[paths[0]]}) + notes_on(source.label, spooled(source)[1])
     else:
-        said = notes_on(source.label, read_facts(parts), len(listing.files), listing.left_out)
+        facts = read_facts(parts)
+        if facts.columns and facts.empty == facts.records and not facts.skipped:
+            raise InputError(f"{source.label} has no text in '{facts.columns[0]}'. Set `column`.")
+        said = notes_on(source.label, facts, len(listing.files), listing.left_out)
         notes = Notes(hashes, listing.warnings) + said
     return Counted(parts, notes, cached)
 

@@ -6,7 +6,7 @@ from itertools import chain, islice
 
 import pyarrow as pa
 
-from tokengraft.corpus.columns import Column
+from tokengraft.corpus.columns import CHATS, Column
 from tokengraft.corpus.lines import LineReader
 from tokengraft.corpus.records import Numbered, record_texts
 
@@ -62,7 +62,8 @@ def _find_header(head: Sequence[str], column: Column) -> tuple[int, str, list[st
     for number, line in enumerate(head):
         for separator in _NO_SEPARATOR + SEPARATORS:
             names = split_row(line, separator)
-            if not column.named_among(names):
+            is_title = len(names) == 1 and line.strip().casefold() in CHATS and not column.wanted
+            if is_title or not column.named_among(names):
                 continue
             # Right below a row as full as itself, `text` is a value, as in a column of kinds.
             above = split_row(head[number - 1], separator) if number else []

@@ -10,6 +10,7 @@ from tokengraft.corpus.lines import LineReader
 from tokengraft.corpus.shards import Shard
 from tokengraft.corpus.sources import data_files
 from tokengraft.errors import InputError
+from tokengraft.files.streams import without_compression
 from tokengraft.recipe import Source
 
 MAX_ENTRIES = 10_000_000
@@ -37,6 +38,7 @@ _SPACED_LAYOUTS = [
     )
 ]
 _LONGEST_LINE = 1 << 12  # that a layout is tried on
+_HUNSPELL_SIZE = re.compile(r"\d+\s*(#|$)")
 _FLAGGED = re.compile(r"[^\s/]+/[\w,]+")
 
 
@@ -58,22 +60,24 @@ def list_rows(path: Path, encoding: str | None) -> list[Row]:
             raise InputError(f"{path} has over {MAX_ENTRIES:,} entries. Keep the most frequent.")
     sample = [line for _, line in lines[:: len(lines) // 500 + 1]]
     if _is_hunspell(sample, file.name):
-        stems = ((n, re.split(r"(?<!\\)/|\t| \w\w:", line)[0]) for n, line in lines[1:])
+        entries = lines[1:] if _HUNSPELL_SIZE.match(sample[0]) else lines
+        stems = ((n, re.split(r"(?<!\\)/|\t| \w\w:", line)[0]) for n, line in entries)
         return [(number, [stem.replace("\\/", "/")]) for number, stem in stems]
     split = _splitter([line for _, line in lines[: 4 * TITLE_ROWS]])
     return [(number, split(line)) for number, line in lines]
 
 
 def _is_hunspell(sample: Sequence[str], name: str) -> bool:
-    """A hunspell dictionary starts with its size. Without that, `km/h` may well be a word."""
+    """By two of its three signs: flags, a size and its name. `km/h` alone may well be a word."""
     flagged = sum(bool(_FLAGGED.fullmatch(line)) for line in sample)
-    if sample and re.match(r"\d+\s*(#|$)", sample[0]) and (flagged or ".dic" in name.lower()):
+    is_sized = bool(sample and _HUNSPELL_SIZE.match(sample[0]))
+    if bool(flagged) + is_sized + without_compression(name).lower().endswith(".dic") > 1:
         return True
     if flagged > 1 and 2 * flagged >= len(sample) and sample[0].casefold() != "word":
         raise InputError(
             f"{name}: what follows the slash in '{next(filter(_FLAGGED.fullmatch, sample))[:40]}' "
-            "may be hunspell's flags. If so, put the number of entries on a first line; if it is "
-            "part of the word, put `word` there."
+            "may be hunspell's flags. If so, end the name of the file with .dic; if it is "
+            "part of the word, put `word` on a first line."
         )
     return False
 
