@@ -116,6 +116,7 @@ FORMS = {
     "one-document.jsonl": json.dumps({"body": PLAIN, "n": 1}),
     "a.csv": table(","),
     "semicolons.csv": table(";", "Звіт за рік\r\n\r\n", ("ID", " Text ")).encode("utf-8-sig"),
+    "padded.csv": "text,n\n" + "".join(f'" {x.replace(chr(34), chr(34) * 2)} ",1\n' for x in LINES),
     "titled.csv": table(",", "Conversations\n"),
     "excel.csv": table(";", "sep=;\r\n"),
     "a.tsv": table("\t").encode("utf-16"),

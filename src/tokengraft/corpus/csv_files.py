@@ -47,7 +47,7 @@ def _rows(reader: LineReader, column: Column) -> Iterator[Numbered]:
         if any(row[len(names) :]) or (len(row) <= at and any(map(str.strip, row))):
             reader.damage.on_line(line, f"{len(row)} fields where the header has {len(names)}")
         elif len(row) > at and any(row) and row != names:
-            yield line, {names[at]: row[at]}
+            yield line, {names[at]: row[at].strip(" ")}
 
 
 def split_row(line: str, separator: str) -> list[str]:
