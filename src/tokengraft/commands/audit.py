@@ -1,7 +1,7 @@
 """`audit`: dead tokens, broken structure, defects and make-up of any tokenizer."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -16,23 +16,28 @@ from tokengraft.corpus.reading import read_held_out, text_blocks
 from tokengraft.corpus.resources import Resources
 from tokengraft.corpus.word_lists import read_word_list
 from tokengraft.errors import InputError
-from tokengraft.files import expand_all, parse_json, read_limited
+from tokengraft.files import check_version, expand_all, parse_json, read_limited
 from tokengraft.formats.loading import TokenizerInput
+from tokengraft.formats.tokenizer_json import is_sparse, write_tokenizer
 from tokengraft.measure.probe import PROBE
 from tokengraft.model.untrained import untrained_tokens
 from tokengraft.progress import Progress
 from tokengraft.recipe import Source, SourceInput, parse_sources
 from tokengraft.reports.csv_files import findings_csv
-from tokengraft.reports.pages import audit_page
-from tokengraft.results import AuditReport
+from tokengraft.reports.inspection_pages import audit_page
+from tokengraft.results import AuditReport, Finding
+from tokengraft.results.base import REPORT_VERSION
+from tokengraft.validate.corruption import corrupting_tokens
 from tokengraft.validate.deaths import dead_findings, token_finding
 from tokengraft.validate.defects import token_defects
 from tokengraft.validate.liveness import Status, Verdicts, judge_tokens
 from tokengraft.validate.make_up import coverage, script_shares, uncomposable
+from tokengraft.validate.sparse_ids import at_real_ids, closed_up
 from tokengraft.validate.usage import lossy_findings, text_fits
 from tokengraft.vocab import Engine, Vocabulary
 
 _UNDECIDED = "no text was found that produces it, and no proof that none does"
+_UNUSED = "the corpus never uses it"
 _ROUND_TRIPS = {**PROBE, "spacing": ["  two spaces,\ta tab and a last space ", "a\n\n\nb"]}
 
 
@@ -62,20 +67,30 @@ def audit(
     inputs = [*source_paths(sources + texts), *paths, *local_paths([baseline, model])]
     outputs = ReportFiles("audit", csv, html, inputs + tokenizer_paths(subject.tokenizer), force)
     vocabulary, engine = subject.tokenizer.vocabulary, subject.engine
+    real_ids: Sequence[int] = range(len(vocabulary))
+    if is_sparse(len(vocabulary), len(vocabulary.all_ids)):
+        vocabulary, real_ids = closed_up(vocabulary)
+        engine = engine and Engine(write_tokenizer(vocabulary), subject.tokenizer.name)
 
-    defects = [
-        token_finding(vocabulary, t, "defect", *rest) for t, *rest in token_defects(vocabulary)
-    ]
+    def real(tokens: Sequence[int]) -> list[int]:
+        return [real_ids[token] for token in tokens]
+
+    def findings(kind: str, rows: Iterable[tuple[int, str, str]]) -> list[Finding]:
+        return at_real_ids([token_finding(vocabulary, t, kind, *x) for t, *x in rows], real_ids)
+
+    structure, defects = list(subject.structure), findings("defect", token_defects(vocabulary))
     if model:
         evidence = "its row in the model is like those of tokens that training never saw"
         untrained = untrained_tokens(model, subject.tokenizer)
         defects += [
-            token_finding(vocabulary, t, "defect", "untrained", evidence) for t in untrained
+            token_finding(subject.tokenizer.vocabulary, t, "defect", "untrained", evidence)
+            for t in untrained
         ]
     verdicts, unused, fits, covered = Verdicts({}, {}, {}), None, [], []
     if engine:
         with progress.stage("judge"):
             verdicts = judge_tokens(vocabulary, engine)
+            structure += at_real_ids(corrupting_tokens(vocabulary, engine), real_ids)
         with progress.stage("measure"):
             named = {**_ROUND_TRIPS, **{held.name: held.lines for held in held_out}}
             defects[:0] = [
@@ -87,36 +102,32 @@ def audit(
             ]
         if sources:
             unused = _unused(sources, verdicts, vocabulary, engine, progress)
-            defects += [
-                token_finding(vocabulary, t, "defect", "unused", "the corpus never uses it")
-                for t in unused
-            ]
+            defects += findings("defect", ((t, "unused", _UNUSED) for t in unused))
 
-    dead = dead_findings(vocabulary, verdicts.deaths)
-    failing = [*subject.structure, *dead]
+    dead = at_real_ids(dead_findings(vocabulary, verdicts.deaths), real_ids)
+    failing = [*structure, *dead]
     new = None if known is None else [f for f in failing if _identity(vars(f)) not in known]
     statuses = Counter(verdicts.status.values())
     report = AuditReport(
         tokenizer=subject.tokenizer.name,
         kind=vocabulary.kind,
         size=len(vocabulary.all_ids),
-        fingerprint=vocabulary.fingerprint,
+        fingerprint=subject.tokenizer.vocabulary.fingerprint,
         passed=not (failing if new is None else new),
         statuses={status.value: statuses[status] for status in Status},
         dead=dead,
-        structure=subject.structure,
-        undecided=[
-            token_finding(vocabulary, token, "undecided", "undecided", _UNDECIDED)
-            for token in verdicts.having(Status.UNDECIDED)
-        ],
+        structure=structure,
+        undecided=findings(
+            "undecided", ((t, "undecided", _UNDECIDED) for t in verdicts.having(Status.UNDECIDED))
+        ),
         defects=defects,
         new=new,
-        whole_word_only=verdicts.having(Status.WHOLE_WORD),
-        steps_only=verdicts.having(Status.STEP),
-        fragments=verdicts.having(Status.FRAGMENT),
-        uncomposable=uncomposable(vocabulary),
-        unused=unused,
-        scripts=script_shares(vocabulary),
+        whole_word_only=real(verdicts.having(Status.WHOLE_WORD)),
+        steps_only=real(verdicts.having(Status.STEP)),
+        fragments=real(verdicts.having(Status.FRAGMENT)),
+        uncomposable=real(uncomposable(vocabulary)),
+        unused=unused and real(unused),
+        scripts=script_shares(vocabulary, real_ids),
         coverage=covered,
         texts=fits,
         warnings=[]
@@ -137,6 +148,7 @@ def _identity(finding: dict[str, object]) -> tuple[object, object]:
 def _read_baseline(path: Path) -> set[tuple[object, object]]:
     data = parse_json(read_limited(path, 1 << 29), str(path))
     try:
+        check_version(data, path, REPORT_VERSION)
         return set(map(_identity, [*data["dead"], *data.get("structure", ())]))
     except (KeyError, TypeError, AttributeError):
         raise InputError(

@@ -17,7 +17,7 @@ from tokengraft.measure.probe import PROBE
 from tokengraft.progress import Progress
 from tokengraft.recipe import SourceInput, parse_sources
 from tokengraft.reports.csv_files import comparison_csv
-from tokengraft.reports.pages import comparison_page
+from tokengraft.reports.inspection_pages import comparison_page
 from tokengraft.results import Comparison, ModelScore, TextChange
 
 _SAMPLES = 4

@@ -5,10 +5,8 @@ from tokengraft.errors import InputError
 from tokengraft.formats.loading import TokenizerInput
 from tokengraft.progress import Progress
 from tokengraft.results import Explanation
-from tokengraft.validate.explanation import explanation
+from tokengraft.validate.explanation import MAX_CHARACTERS, explanation
 from tokengraft.vocab import Vocabulary
-
-MAX_CHARACTERS = 1000
 
 
 def explain(

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, count, islice
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ class Fault:
     kind: str
     message: str
     fatal: bool = False
+    of_added_token: bool = False
 
 
 def read_vocabulary(spec: Any, name: str) -> tuple[Vocabulary, list[Fault]]:
@@ -56,14 +57,14 @@ def _kind(model: Mapping[str, Any], name: str) -> type[Vocabulary]:
 def _read(spec: dict[str, Any], name: str) -> tuple[Vocabulary, list[Fault]]:
     model, faults = spec["model"], list[Fault]()
     kind = _kind(model, name)
-    scores, merges = list[float](), None
+    scores, merges = list[float](), np.empty((0, 3), dtype=np.int32)
     tokens: Sequence[str | None]
     if kind is Unigram:
         tokens = [piece for piece, _ in model["vocab"]]
         scores = [float(score) for _, score in model["vocab"]]
         ids = {piece: index for index, (piece, _) in enumerate(model["vocab"])}
         if len(ids) < len(tokens):
-            repeated = [token for token, count in Counter(tokens).items() if count > 1]
+            repeated = [token for token, times in Counter(tokens).items() if times > 1]
             faults += [Fault("id-clash", f"{_quoted(t)} has two ids", True) for t in repeated]
     else:
         ids = model["vocab"]
@@ -79,12 +80,41 @@ def _read(spec: dict[str, Any], name: str) -> tuple[Vocabulary, list[Fault]]:
         # Older readers know only the "a b" form, so a host that has it keeps it.
         stub["merges"] = str if model["merges"] and isinstance(model["merges"][0], str) else list
     _check_added(spec.get("added_tokens") or (), ids, tokens, name, faults)
-    vocabulary = kind.build(Pipeline({**spec, "model": stub}), tokens, merges, scores)
-    holes = [index for index, token in enumerate(vocabulary.spellings) if token is None]
-    if holes:
-        listed = ", ".join(map(str, holes[:8])) + (", ..." if len(holes) > 8 else "")
-        faults.append(Fault("id-hole", f"{len(holes):,} ids have no token: {listed}"))
+    pipeline = Pipeline({**spec, "model": stub})
+    size = max([len(tokens), *(added["id"] + 1 for added in pipeline.added_tokens)])
+    if kind is not Unigram and is_sparse(size, len(ids)):
+        vocabulary = _scattered(kind, pipeline, ids, tokens, merges, size)
+    else:
+        vocabulary = kind.build(pipeline, tokens, merges, scores)
+    if empty := vocabulary.spellings.count(None):
+        holes = (index for index, token in enumerate(vocabulary.spellings) if token is None)
+        listed = ", ".join(map(str, islice(holes, min(empty, 8)))) + ", ..." * (empty > 8)
+        faults.append(Fault("id-hole", f"{empty:,} ids have no token: {listed}"))
     return vocabulary, faults
+
+
+def is_sparse(size: int, tokens: int) -> bool:
+    """Whether most ids are holes, as after a slip that gives one token a huge id."""
+    return size > 2 * tokens + 10_000
+
+
+def _scattered(
+    kind: type[Vocabulary],
+    pipeline: Pipeline,
+    ids: Mapping[str, int],
+    tokens: Sequence[str | None],
+    merges: np.ndarray,
+    size: int,
+) -> Vocabulary:
+    """What `Vocabulary.build` gives, with work per token and none per hole."""
+    held = {token: index for token, index in ids.items() if tokens[index] == token}
+    texts: list[bytes | None] = [None] * size
+    for index, text in zip(held.values(), pipeline.alphabet.texts(list(held)), strict=True):
+        texts[index] = text
+    tokens = [*tokens, *[None] * (size - len(tokens))]
+    vocabulary = kind(pipeline, tokens, texts, merges, np.zeros(size))
+    vars(vocabulary)["ids"] = dict(sorted(held.items(), key=lambda item: item[1]))
+    return vocabulary
 
 
 def _quoted(token: object) -> str:
@@ -167,6 +197,12 @@ def _merge_ids(
     return kept
 
 
+def engine_ids(added_tokens: Sequence[Mapping[str, Any]], ids: Mapping[str, int]) -> dict[str, int]:
+    """`tokenizers` ignores declared ids: it looks the spelling up, or counts on from the end."""
+    contents, following = dict.fromkeys(a["content"] for a in added_tokens), count(len(ids))
+    return {content: ids[content] if content in ids else next(following) for content in contents}
+
+
 def _check_added(
     added_tokens: Sequence[Mapping[str, Any]],
     ids: Mapping[str, int],
@@ -174,21 +210,17 @@ def _check_added(
     name: str,
     faults: list[Fault],
 ) -> None:
-    """`tokenizers` ignores declared ids: it looks the spelling up, or counts on from the end."""
-    given: dict[str, int] = {}
-    following = len(ids)
+    given = engine_ids(added_tokens, ids)
     for added in added_tokens:
         content, declared = added["content"], added["id"]
         _check_id(declared, name)
         if not isinstance(content, str):
             raise TypeError("an added token's content is not text")
-        actual = ids.get(content, given.get(content, following))
-        given[content] = actual
-        following = max(following, actual + 1) if content not in ids else following
+        actual = given[content]
         owner = tokens[actual] if actual < len(tokens) else None
         if owner not in (None, content):
             message = f"added token {_quoted(content)} gets id {actual}, as does {_quoted(owner)}"
-            faults.append(Fault("id-clash", message, True))
+            faults.append(Fault("id-clash", message, True, of_added_token=True))
         elif actual != declared:
             message = f"added token {_quoted(content)} declares id {declared} but gets {actual}"
             faults.append(Fault("stale-id", message, True))

@@ -137,6 +137,9 @@ class RepairReport(Report):
     mended: list[Finding]
     changed_texts: list[Sample]
     texts: list[TextChange]
+    placeholders: list[Finding] = field(default_factory=list)  # in holes that no bridge took
+    unmended: list[Finding] = field(default_factory=list)  # the result's faults of structure
+    appended: int = 0  # ids past the old ones
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,4 +1,4 @@
-"""The operation behind `repair`: dead tokens are chained, and hopeless ones give the slots."""
+"""The operation behind `repair`: dead tokens are chained, by way of bridges where needed."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,9 +8,10 @@ import numpy as np
 from tokengraft.errors import CheckError
 from tokengraft.measure.compression import sample, text_change
 from tokengraft.prune import Offer
-from tokengraft.rechain import revive
+from tokengraft.rechain import Graft, revive
 from tokengraft.results import RepairReport
 from tokengraft.surgery.host import Host
+from tokengraft.surgery.mending import holes, pinned, with_placeholders
 from tokengraft.surgery.slots import Claim, allocate
 from tokengraft.validate.deaths import Death, Reason, dead_findings, token_finding
 from tokengraft.validate.liveness import Status, Verdicts, judge_tokens
@@ -28,29 +29,43 @@ class Revival:
     hopeless: dict[int, Death]  # dead tokens that no merge could help, with the reason why not
     vocabulary: Vocabulary
     ids: IdPlan
+    placeholders: list[int]
+    could_grow: bool  # whether more slots would have revived more
 
 
-def revive_dead(host: Host, verdicts: Verdicts) -> Revival:
+def revive_dead(host: Host, verdicts: Verdicts, grow: bool = False) -> Revival:
+    """Bridges take holes first. Then they are appended, or else take hopeless tokens' slots."""
     old, proofs = host.vocabulary, PipelineProofs(host.vocabulary)
     reasons = {
         token: proofs.death(token) if death.reason in _OF_THE_MERGES else death
         for token, death in verdicts.deaths.items()
     }
     hopeless = {token: death for token, death in reasons.items() if death}
-    spare = np.zeros(len(old), dtype=bool)
-    spare[list(hopeless.keys() - set(host.named_ids))] = True
-    offer = Offer(list(old.graph.peel(spare, lambda token: -token, lambda _: True)), 0, {})
-    curable = sorted(verdicts.deaths.keys() - hopeless.keys())
-    claim = Claim(
-        lambda pruned, slots: revive(pruned, curable, slots, lambda _: True, Guard(pruned))
-    )
-    allocation = allocate(old, offer, len(offer.order), [claim])
-    return Revival(host, verdicts, hopeless, allocation.vocabulary, allocation.ids)
+    curable = sorted(verdicts.deaths.keys() - hopeless.keys()) if old.is_plain_bpe else []
+
+    def graft(pruned: Vocabulary, slots: int) -> Graft:
+        return revive(pruned, curable, slots, lambda _: True, Guard(pruned))
+
+    unbounded = graft(old, 2 * sum(len(old.texts[token] or b"") for token in curable))
+    needed, named = len(unbounded.entries), set(host.named_ids)
+    order = [hole for hole in holes(old) if hole not in named]
+    if not grow:
+        spare = np.zeros(len(old), dtype=bool)
+        spare[list(hopeless.keys() - named)] = True
+        order += old.graph.peel(spare, lambda token: -token, lambda _: True)
+    offer = Offer(order, 0, {}, extra=max(needed - len(order), 0) if grow else 0)
+    # Once pinned, an added token's spelling cannot be given to a bridge as well.
+    base = pinned(old) if offer.extra else old
+    allocation = allocate(base, offer, min(offer.slots, 2 * needed), [Claim(graft)])
+    could_grow = len(allocation.grafts[0].revived) < len(unbounded.revived)
+    new, placeholders = with_placeholders(allocation.vocabulary)
+    return Revival(host, verdicts, hopeless, new, allocation.ids, placeholders, could_grow)
 
 
 def prove_revival(
-    revival: Revival, after: Engine, texts: Mapping[str, Sequence[str]]
+    revival: Revival, original: Engine, after: Engine, texts: Mapping[str, Sequence[str]]
 ) -> RepairReport:
+    """`original` is the tokenizer as it was given; the host has had its structure mended."""
     old, before, new = revival.host.vocabulary, revival.host.engine, revival.vocabulary
     deaths, bridges = revival.verdicts.deaths, set(revival.ids.grafted)
     outcome = judge_tokens(new, after)
@@ -60,7 +75,7 @@ def prove_revival(
             "nothing was written. Please report this with the tokenizer."
         )
     revived = [t for t in sorted(deaths.keys() - bridges) if outcome.status[t] in _USABLE]
-    no_slot = "; no slot was free for its bridges"
+    no_slot = "; no slot was free for its bridges, which --grow appends" * revival.could_grow
     left = {
         token: revival.hopeless.get(token)
         or Death(death.reason, death.evidence + no_slot * (token in outcome.deaths))
@@ -76,12 +91,23 @@ def prove_revival(
         dead_before=len(deaths),
         revived=dead_findings(old, {token: deaths[token] for token in revived}),
         bridges=[
-            token_finding(new, token, "bridge", "bridge", f'in place of "{old.display(token)}"')
+            token_finding(new, token, "bridge", "bridge", _slot_of(old, token))
             for token in sorted(bridges)
         ],
         left=dead_findings(old, left),
         mended=[],
         changed_texts=[sample(new.display(t), (old, a), (new, b)) for t, a, b in encodings],
-        texts=[text_change(n, x, before.encode(x), after.encode(x)) for n, x in texts.items()],
+        texts=[text_change(n, x, original.encode(x), after.encode(x)) for n, x in texts.items()],
+        placeholders=[
+            token_finding(new, token, "placeholder", "placeholder", "in a hole that no bridge took")
+            for token in revival.placeholders
+        ],
+        appended=len(revival.ids.appended),
         warnings=[unseen] * bool(revived),
     )
+
+
+def _slot_of(old: Vocabulary, bridge: int) -> str:
+    if bridge >= len(old):
+        return "appended"
+    return "in a hole" if old.spellings[bridge] is None else f'in place of "{old.display(bridge)}"'

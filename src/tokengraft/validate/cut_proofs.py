@@ -23,6 +23,10 @@ _LOCAL_SPLITTERS = (
 _KINDS_OF_CHARACTER = "a1._\u00a7"
 
 
+def adds_space(stage: Mapping[str, Any]) -> bool:
+    return stage.get("type") == "Metaspace" or bool(stage.get("add_prefix_space"))
+
+
 class CutProofs:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._alphabet, self._pipeline = vocabulary.alphabet, vocabulary.pipeline
@@ -47,14 +51,11 @@ class CutProofs:
         mark = self._alphabet.space
         kinds = [stage.get("type") for stage in self._splitters]
         for index, stage in enumerate(self._splitters):
-            later = self._splitters[index:]
-            adds_space = any(
-                s.get("type") == "Metaspace" or s.get("add_prefix_space") for s in later
-            )
+            gains_space = any(map(adds_space, self._splitters[index:]))
             # Before Metaspace runs, a space in a token may have been a space or the mark itself.
             spaces = {mark, " "} if "Metaspace" in kinds[index:] else {mark}
             if cuts := self._stage_test(stage):
-                yield _in_every_form(cuts, spaces, adds_space)
+                yield _in_every_form(cuts, spaces, gains_space)
             if stage.get("type") == "ByteLevel":
                 return  # later stages see stand-ins for bytes
 
@@ -83,10 +84,10 @@ class CutProofs:
 
 
 def _in_every_form(
-    cuts: Callable[[str, bool], bool], spaces: set[str], adds_space: bool
+    cuts: Callable[[str, bool], bool], spaces: set[str], gains_space: bool
 ) -> Callable[[str, bool], bool]:
     def always_cuts(text: str, continues: bool) -> bool:
-        text = text.removeprefix(" ") if adds_space and not continues else text
+        text = text.removeprefix(" ") if gains_space and not continues else text
         return bool(text) and all(cuts(text.replace(" ", space), continues) for space in spaces)
 
     return always_cuts

@@ -4,9 +4,13 @@ from collections.abc import Iterator, Sequence
 
 from tokengraft.results import Derivation, Explanation, MergeStep, TokenVerdict
 from tokengraft.unicode.display import readable, visible
+from tokengraft.validate.corruption import corrupting_tokens
+from tokengraft.validate.deaths import dead_findings
 from tokengraft.validate.liveness import judge_tokens
 from tokengraft.validate.model_proofs import piece_text
 from tokengraft.vocab import Bpe, Engine, Vocabulary
+
+MAX_CHARACTERS = 1000  # the steps of a text grow with the square of its length
 
 
 def explanation(
@@ -25,6 +29,8 @@ def explanation(
             if vocabulary.graph.built[index]
             else engine.pieces(vocabulary.tokens[index] or "")
         )
+    if index is not None and len(vocabulary.spellings[index] or "") > MAX_CHARACTERS:
+        pre_tokens = []
     return Explanation(
         text=shown,
         ids=ids,
@@ -89,15 +95,17 @@ def _verdict(vocabulary: Vocabulary, engine: Engine, token: int) -> TokenVerdict
     holders = (index for index, text in enumerate(vocabulary.texts) if text and core in text)
     dependents = vocabulary.graph.falls_with(token, holders)
     verdicts = judge_tokens(vocabulary, engine, [token, *dependents[:200]])
-    death = verdicts.deaths.get(token)
+    corrupting = corrupting_tokens(vocabulary, engine) if token in vocabulary.special_ids else []
+    faults = [*corrupting, *dead_findings(vocabulary, verdicts.deaths)]
+    fault = next((finding for finding in faults if finding.id == token), None)
     special = vocabulary.spellings[token] if token in vocabulary.special_ids else None
     return TokenVerdict(
         token,
         vocabulary.spellings[token] or "",
         vocabulary.display(token),
         verdicts.status[token].value,
-        death.reason.value if death else None,
-        death.evidence if death else None,
+        fault.reason if fault else None,
+        fault.evidence if fault else None,
         verdicts.witnesses.get(token, special),
         len(dependents),
     )

@@ -11,18 +11,18 @@ from tokengraft.vocab import Engine, Vocabulary
 _MISSING_SHOWN = 50
 
 
-def script_shares(vocabulary: Vocabulary) -> list[ScriptShare]:
+def script_shares(vocabulary: Vocabulary, real_ids: Sequence[int]) -> list[ScriptShare]:
     """Ids follow frequency in training, so where a script's tokens sit shows the training mix."""
     by_script: dict[str, list[int]] = {}
     for token in vocabulary.all_ids.values():
-        by_script.setdefault(main_script(vocabulary.scripts[token]), []).append(token)
+        by_script.setdefault(main_script(vocabulary.scripts[token]), []).append(real_ids[token])
     shares = [
         ScriptShare(
             script,
             len(ids),
             round(len(ids) / len(vocabulary.all_ids), 5),
             int(np.median(ids)),
-            np.histogram(ids, bins=10, range=(0, len(vocabulary)))[0].tolist(),
+            np.histogram(ids, bins=10, range=(0, real_ids[-1] + 1))[0].tolist(),
         )
         for script, ids in by_script.items()
     ]
@@ -32,6 +32,7 @@ def script_shares(vocabulary: Vocabulary) -> list[ScriptShare]:
 def uncomposable(vocabulary: Vocabulary) -> list[int]:
     """Tokens of several characters, or bytes, that no two other tokens spell."""
     known = set(vocabulary.texts)
+    lengths = {len(text) for text in known if text}
     marks_start = bool(vocabulary.alphabet.continuation)
     found = []
     for token in np.flatnonzero(vocabulary.graph.ranks < 0).tolist():
@@ -40,9 +41,8 @@ def uncomposable(vocabulary: Vocabulary) -> list[int]:
             continue
         core = text.removeprefix(b" ") if marks_start else text
         units = len(core) if vocabulary.alphabet.byte_level else len(core.decode())
-        if units > 1 and not any(
-            text[:i] in known and text[i:] in known for i in range(1, len(text))
-        ):
+        cuts = (i for i in range(1, len(text)) if i in lengths and len(text) - i in lengths)
+        if units > 1 and not any(text[:i] in known and text[i:] in known for i in cuts):
             found.append(token)
     return found
 

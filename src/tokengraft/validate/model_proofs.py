@@ -50,26 +50,28 @@ class MergeProofs:
             makers.setdefault(result, []).append((rank, left, right))
         return makers
 
-    def _may_come_from_fallback(self, token: int) -> bool:
+    @cached_property
+    def _from_fallback(self) -> set[int]:
         """Byte and unknown tokens arise from other text than their own, and can be merged."""
-        vocabulary = self._vocabulary
-        stand_ins = {
-            vocabulary.unknown_id,
-            *(() if vocabulary.alphabet.byte_level else vocabulary.byte_ids),
-        }
-        seen, pending = set(), [token]
+        vocabulary, users = self._vocabulary, dict[int | None, list[int]]()
+        for result, makers in self._makers.items():
+            for part in {part for _, *parts in makers for part in parts}:
+                users.setdefault(part, []).append(result)
+        found, pending = set[int](), [vocabulary.unknown_id]
+        pending += () if vocabulary.alphabet.byte_level else vocabulary.byte_ids
         while pending:
-            for _, *parts in self._makers.get(pending.pop(), ()):
-                pending += [part for part in parts if part not in seen]
-                seen.update(parts)
-        return bool(seen & stand_ins)
+            results = users.pop(pending.pop(), [])
+            found.update(results)
+            pending += results
+        return found
 
     def death(self, token: int) -> Death | None:
-        if self._graph.built[token] or self._may_come_from_fallback(token):
+        if self._graph.built[token] or token in self._from_fallback:
             return None
         vocabulary, built = self._vocabulary, self._graph.built
-        steps = list(self._encoder.trace(vocabulary.texts[token] or b""))
-        ending = " + ".join(piece_name(vocabulary, piece) for piece in steps[-1][1][:12])
+        text = vocabulary.texts[token] or b""
+        pieces = self._encoder.encode(Ragged.of_bytes([text])).values.tolist()
+        ending = " + ".join(piece_name(vocabulary, piece) for piece in pieces[:12])
         makers = self._makers.get(token, [])
         if not makers:
             return Death(Reason.NO_MERGE, f"no merge makes it; its text gives {ending}")
@@ -79,10 +81,11 @@ class MergeProofs:
             evidence = f"its merge needs {piece_name(vocabulary, part)} (id {part}), never built"
             return Death(Reason.DEAD_PART, evidence)
         rank, left, _ = sound[0]
-        seam = len(vocabulary.texts[left] or b"")
-        thief = next((r for r, pieces in steps[1:] if not self._has_seam(pieces, seam)), None)
-        if thief is None:
+        head = vocabulary.texts[left] or b""
+        if self._has_seam(pieces, len(head)):
             return Death(Reason.EARLIER_MERGE, f"other merges take its characters, giving {ending}")
+        seam = len(self._encoder.symbols(Ragged.of_bytes([head])).values)
+        thief = self._encoder.joining_rank(text, seam)
         return Death(
             Reason.EARLIER_MERGE,
             f"{self._merge_name(thief)} takes its characters before {self._merge_name(rank)} "

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from tokenizers import Regex, normalizers
 
+_STRIDE = 128
 _ESCAPE = r"\\[pPx]\{[^}]*\}|\\u[0-9a-fA-F]{4}|\\x[0-9a-fA-F]{2}|\\."
 _LEXEME = re.compile(
     r"(?P<anchor>[$^]|\\[AbBGzZ])|(?P<lookaround>\(\?<?[=!])"
@@ -33,10 +34,15 @@ class SplitPattern:
             raise ValueError(str(error)) from None
 
     def fits_a_match(self, text: str) -> bool:
-        return not self._factor.normalize_str(text)
+        return not any(map(self._factor.normalize_str, _windows(text)))
 
     def fits_a_gap(self, text: str) -> bool:
-        return bool(self._certain.normalize_str(text) == text)
+        return all(self._certain.normalize_str(part) == part for part in _windows(text))
+
+
+def _windows(text: str) -> list[str]:
+    """Where a text fits, so do its parts. Short ones bound the cost of backtracking."""
+    return [text[at : at + 2 * _STRIDE] for at in range(0, max(len(text) - _STRIDE, 1), _STRIDE)]
 
 
 def _widened(kind: str, text: str) -> str:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from tokengraft.unicode.display import readable
 from tokengraft.unicode.scripts import assigned_characters, completions, split_partial
-from tokengraft.validate.cut_proofs import CutProofs
+from tokengraft.validate.cut_proofs import CutProofs, adds_space
 from tokengraft.validate.deaths import Death, Reason, quoted
 from tokengraft.vocab import Pipeline, Vocabulary
 
@@ -58,7 +58,7 @@ class PipelineProofs:
         return (
             frozenset("".join(results) + inserted),
             frozenset("".join(changed) + inserted),
-            "" in changed,
+            "" in changed or any(s.get("content") == "" for s in self._normalizers),
         )
 
     def _never_put_out(self, character: str) -> bool:
@@ -87,19 +87,39 @@ class PipelineProofs:
         return None
 
     def _shadowed(self, whole: str) -> Death | None:
+        # A pre-tokenizer puts its own space only before a piece that does not start with one.
+        if self._pipeline_adds_space and not whole.startswith("  "):
+            whole = whole.removeprefix(" ")
         for added in self._vocabulary.added_tokens:
             content = added["content"]
             if not content or content not in whole or added.get("single_word"):
                 continue
-            if self._has_one_source(content, bool(added.get("normalized"))):
+            normalized = bool(added.get("normalized"))
+            if self._has_one_source(content, normalized) and not self._may_be_passed_over(content):
                 evidence = f"the added token {quoted(content)} is taken out of the text first"
                 return Death(Reason.ADDED_TOKEN, evidence)
         return None
 
+    @cached_property
+    def _pipeline_adds_space(self) -> bool:
+        return any(map(adds_space, self._pipeline.splitters))
+
+    @cached_property
+    def _single_words(self) -> list[str]:
+        words = [a["content"] for a in self._vocabulary.added_tokens if a.get("single_word")]
+        return [*words, *map(self._pipeline.normalize, words)]
+
+    def _may_be_passed_over(self, content: str) -> bool:
+        """A `single_word` match inside a word is dropped, and hides any that starts within it."""
+        return any(
+            content in word or any(word.endswith(content[:n]) for n in range(1, len(content)))
+            for word in self._single_words
+        )
+
     def _has_one_source(self, content: str, normalized: bool) -> bool:
         """Whether the model can meet this text only where the added token would have matched."""
-        if " " in content and (self._alphabet.space != " " or content.startswith(" ")):
-            return False
+        if " " in content and self._alphabet.space != " ":
+            return False  # the text may have held the mark itself
         if not self._normalizers:
             return True
         if self._pipeline.normalize(content) != content:

@@ -12,6 +12,7 @@ from tokengraft.unicode.scripts import CODE_POINTS
 _LOW = 0xFFFFFFFF
 _NO_MERGE = 0x7FFFFFFF << 32
 _BATCH_ROWS = 50_000
+_LONG_ROW = 96  # symbols; below this, a scan finds the next merge sooner than a tree
 
 
 def missing_unit(symbol: int) -> int:
@@ -62,12 +63,18 @@ class BpeEncoder:
             done = in_parallel(self.encode_with_last_ranks, texts.batches(_BATCH_ROWS))
             pieces, ranks = zip(*done, strict=True)
             return Ragged.concatenate(pieces), np.concatenate(ranks)
-        symbols = self.symbols(texts)
+        return self._merged(self.symbols(texts))[:2]
+
+    def joining_rank(self, text: bytes, symbol: int) -> int:
+        """The rank of the merge that joins a text's n-th symbol to the one before, as one must."""
+        return int(self._merged(self.symbols(Ragged.of_bytes([text])))[2][symbol])
+
+    def _merged(self, symbols: Ragged) -> tuple[Ragged, np.ndarray, np.ndarray]:
         values, offsets = symbols.values, symbols.offsets.copy()
         last_ranks = np.full(len(symbols), -1, dtype=np.int32)
-        scratch = np.empty((4, int(symbols.lengths.max(initial=0)) + 1), dtype=np.int64)
+        scratch = np.empty((4, 2 * int(symbols.lengths.max(initial=0)) + 1), dtype=np.int64)
         _merge_rows(values, offsets, self._ranks, last_ranks, scratch)
-        return Ragged(values[: offsets[-1]].copy(), offsets), last_ranks
+        return Ragged(values[: offsets[-1]].copy(), offsets), last_ranks, scratch[1]
 
     def trace(self, text: bytes) -> Iterator[tuple[int | None, Sequence[int]]]:
         """The starting symbols of a text, then each merge's rank with the pieces after it."""
@@ -99,6 +106,14 @@ def _merge_of(table: np.ndarray, left: int, right: int) -> int:
 
 
 @compiled
+def _lift(tree: np.ndarray, leaves: int, node: int) -> None:
+    """Renew the minima above a leaf. Nodes 2n and 2n + 1 are the children of `leaves` + n."""
+    while node < 2 * leaves - 2:
+        parent = leaves + node // 2
+        tree[parent], node = min(tree[node], tree[node ^ 1]), parent
+
+
+@compiled
 def _merge_rows(
     values: np.ndarray,
     offsets: np.ndarray,
@@ -106,7 +121,10 @@ def _merge_rows(
     last_ranks: np.ndarray,
     scratch: np.ndarray,
 ) -> None:
-    """Merge each row in place, lowest rank and leftmost first, and close the gaps."""
+    """Merge each row in place, lowest rank and leftmost first, and close the gaps.
+
+    Where a symbol was joined to its left, `result` keeps the rank that did it.
+    """
     order, result, before, after = scratch[0], scratch[1], scratch[2], scratch[3]
     start = out = 0
     for row in range(len(offsets) - 1):
@@ -115,20 +133,27 @@ def _merge_rows(
             right = values[start + at + 1] if at + 1 < size else -1
             result[at] = _merge_of(table, values[start + at], right)
             order[at], before[at], after[at] = result[at] & ~_LOW | at, at - 1, at + 1
+        is_long = size > _LONG_ROW
+        for at in range(size if is_long else 0):
+            _lift(order, size, at)
         while True:
-            best = _NO_MERGE
-            for at in range(size - 1):
+            best = order[2 * size - 2] if is_long else _NO_MERGE
+            for at in range(0 if is_long else size - 1):
                 best = min(best, order[at])
-            if best == _NO_MERGE:
+            if best >= _NO_MERGE:
                 break
             at, last_ranks[row] = best & _LOW, best >> 32
-            values[start + at], order[after[at]] = result[at] & _LOW, _NO_MERGE
-            after[at] = after[after[at]]
+            gone = after[at]
+            values[start + at], order[gone], result[gone] = result[at] & _LOW, _NO_MERGE, best >> 32
+            after[at] = after[gone]
             before[after[at]] = at
             for left in (max(before[at], 0), at):
                 right = values[start + after[left]] if after[left] < size else -1
                 result[left] = _merge_of(table, values[start + left], right)
                 order[left] = result[left] & ~_LOW | left
+            if is_long:
+                for changed in (max(before[at], 0), at, gone):
+                    _lift(order, size, changed)
         at = 0
         while at < size:
             values[out], out, at = values[start + at], out + 1, after[at]

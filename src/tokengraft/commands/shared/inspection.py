@@ -1,14 +1,16 @@
 """Opening any tokenizer for inspection, also one that the engine refuses."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from tokengraft.errors import InputError
 from tokengraft.formats.loading import LoadedTokenizer, TokenizerInput, load_tokenizer
 from tokengraft.formats.shipped import disagreements
+from tokengraft.formats.stale_ids import misdirected_ids
 from tokengraft.formats.tokenizer_json import Fault, write_tokenizer
 from tokengraft.results import Finding
+from tokengraft.surgery.mending import pinned
 from tokengraft.unicode.display import visible
-from tokengraft.vocab import Engine, Vocabulary
+from tokengraft.vocab import Engine
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,20 +23,16 @@ class Subject:
 def open_subject(reference: TokenizerInput, pattern: str | None) -> Subject:
     loaded = load_tokenizer(reference, pattern, broken_ok=True)
     try:
-        faults = [*loaded.faults, *disagreements(loaded)]
+        misdirected = misdirected_ids(loaded.side_files, loaded.vocabulary)
+        faults = [*loaded.faults, *disagreements(loaded), *misdirected]
     except (KeyError, TypeError, IndexError, AttributeError):
         faults = [*loaded.faults, Fault("refused", "its post-processor or padding is malformed")]
     engine = None
     try:
         broken = any(fault.fatal for fault in faults)
-        sound = write_tokenizer(_with_declared_ids(loaded.vocabulary)) if broken else loaded.source
+        sound = write_tokenizer(pinned(loaded.vocabulary)) if broken else loaded.source
         engine = Engine(sound, loaded.name)
     except InputError as error:
         faults.append(Fault("refused", str(error).partition(" `tokengraft")[0]))
     structure = [Finding("structure", fault.kind, visible(fault.message)) for fault in faults]
     return Subject(loaded, engine, structure)
-
-
-def _with_declared_ids(vocabulary: Vocabulary) -> Vocabulary:
-    """Added tokens as entries of the model, which is the only way to pin their ids."""
-    return replace(vocabulary, tokens=vocabulary.spellings)

@@ -8,6 +8,7 @@ from rich.tree import Tree
 
 from tokengraft import results
 from tokengraft.reports import tables
+from tokengraft.reports.audit_advice import legend, next_steps
 from tokengraft.reports.inspection_tables import (
     audit_tables,
     comparison_tables,
@@ -42,6 +43,7 @@ def _(report: results.AuditReport) -> Parts:
     yield from _findings("Dead tokens", report.dead)
     yield from _findings("Broken structure", report.structure)
     yield from _findings("New since the baseline", report.new or [])
+    yield legend(report)
     news = "" if report.new is None else f"; {len(report.new):,} of these are new"
     yield (
         f"{report.tokenizer} ({report.kind}, {report.size:,} tokens): {len(report.dead):,} dead "
@@ -49,6 +51,8 @@ def _(report: results.AuditReport) -> Parts:
     )
     if report.findings:
         yield "--json, --csv and --html list every finding."
+    yield from ("", Text("What to do next", style="bold"))
+    yield from (f"- {step}" for step in next_steps(report))
 
 
 @summary.register
@@ -87,7 +91,9 @@ def _(report: results.RepairReport) -> Parts:
     yield from _findings("Mended", report.mended)
     yield from _findings("Revived", report.revived)
     yield from _findings("Bridges", report.bridges)
+    yield from _findings("Placeholders", report.placeholders)
     yield from _findings("Left dead", report.left)
+    yield from _findings("Still broken", report.unmended)
     changed = [(s.name, _barred(s.before), _barred(s.after)) for s in report.changed_texts[:10]]
     title = (
         "Text that now encodes differently: any that holds one of "
@@ -96,8 +102,9 @@ def _(report: results.RepairReport) -> Parts:
     yield tables.Table(title, ("text", "before", "after"), changed, (0, 1, 2))
     yield tables.text_table("Text", report.texts)
     yield (
-        f"{len(report.revived):,} of {report.dead_before:,} dead tokens revived, "
-        f"{len(report.bridges):,} given up for bridges, {len(report.left):,} left."
+        f"{len(report.revived):,} of {report.dead_before:,} dead tokens revived with "
+        f"{len(report.bridges):,} bridges, {len(report.left):,} left. {len(report.mended):,} "
+        f"faults of structure mended, {len(report.unmended):,} left."
     )
     yield f"Wrote {report.output}." if report.output else "Nothing was written; add --output DIR."
 

@@ -1,0 +1,99 @@
+"""Ids in the padding and the configs that name another token than they mean."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from tokengraft.files import dump_json
+from tokengraft.formats.config_ids import with_new_ids
+from tokengraft.formats.side_files import CONFIG, SideFiles
+from tokengraft.formats.tokenizer_json import Fault
+from tokengraft.vocab import Vocabulary
+
+_MODEL_CONFIGS = ("config.json", "generation_config.json")
+_ADDED, _DECODER = "added_tokens.json", "added_tokens_decoder"
+
+
+def misdirected_ids(side_files: SideFiles, vocabulary: Vocabulary) -> Iterator[Fault]:
+    """Those that do name a token, and stand beside no spelling to compare it with."""
+    claims = [
+        (f"{name} ({key})", old, new)
+        for name, key, old, new in _wrong_roles(side_files, vocabulary)
+    ]
+    if padding := vocabulary.pipeline.settings.get("padding"):
+        old = padding["pad_id"]
+        claims.append(("the padding", old, vocabulary.all_ids.get(padding["pad_token"], old)))
+    for place, old, new in claims:
+        if old != new and (actual := _spelling(vocabulary, old)) is not None:
+            meant = vocabulary.spellings[new]
+            yield Fault("stale-id", f"{place} names id {old} for '{meant}', but that is '{actual}'")
+
+
+def _spelling(vocabulary: Vocabulary, index: int) -> str | None:
+    return vocabulary.spellings[index] if 0 <= index < len(vocabulary) else None
+
+
+def _wrong_roles(
+    side_files: SideFiles, vocabulary: Vocabulary
+) -> Iterator[tuple[str, str, int, int]]:
+    """Each file and key, such as eos_token_id, with its id and that of the token in that role.
+
+    Another special token is no fault: a chat model may end its turn with one.
+    """
+    roles = side_files.named_tokens
+    for name in _MODEL_CONFIGS:
+        for key, old in side_files.json(name).items():
+            token = roles.get(key.removesuffix("_id")) if key.endswith("_token_id") else None
+            if token and type(old) is int and old >= 0 and old not in vocabulary.special_ids:
+                new = vocabulary.all_ids.get(token, old)
+                yield from [(name, key, old, new)] * (new != old)
+
+
+def mended_configs(
+    side_files: SideFiles, old: Vocabulary, new: Vocabulary
+) -> tuple[SideFiles, list[str]]:
+    """The configs of a damaged vocabulary with the ids of the mended one, and warnings."""
+    ids, files, warnings = new.all_ids, dict(side_files.files), []
+    spelled = [(index, token) for _, index, token in side_files.id_claims(old) if token]
+    spelled += [(added["id"], added["content"]) for added in old.added_tokens]
+    moved = {index: ids[token] for index, token in spelled if ids.get(token, index) != index}
+    for name in files.keys() & _MODEL_CONFIGS:
+        alone = SideFiles({name: files[name]})
+        named = {i for place, i, _ in alone.id_claims(new) if place.startswith(name)} & moved.keys()
+        roles = {ids.get(token) for token in side_files.named_tokens.values()}
+        # One id that can only be meant in the old way dates the whole file.
+        if named - new.special_ids or any(i not in roles and moved[i] in roles for i in named):
+            files |= with_new_ids(alone, lambda index, _: moved.get(index, index)).files
+        elif named:
+            warnings.append(
+                f"{name} names id {min(named)}, which has changed hands, and nothing tells which "
+                "token it means. It is kept; check it."
+            )
+    for name, key, _, index in list(_wrong_roles(SideFiles(files), new)):
+        files[name] = dump_json({**SideFiles(files).json(name), key: index}, 2)
+    files |= _added_token_lists(side_files, old, new)
+    return replace(side_files, files=files), sorted(warnings)
+
+
+def _added_token_lists(side_files: SideFiles, old: Vocabulary, new: Vocabulary) -> dict[str, bytes]:
+    """transformers adds whatever these list, so they must lose and gain what the tokenizer did."""
+    before, now = ({a["content"]: a for a in each.added_tokens} for each in (old, new))
+    gone, files = before.keys() - now.keys(), {}
+    listed = side_files.json(_ADDED)
+    if listed != (mended := {t: new.all_ids.get(t, i) for t, i in listed.items() if t not in gone}):
+        files[_ADDED] = dump_json(mended, 2)
+    config = side_files.json(CONFIG)
+    if (decoder := config.get(_DECODER)) and isinstance(decoder, dict):
+        entries = {e.get("content"): (i, e) for i, e in decoder.items() if isinstance(e, dict)}
+        for token, added in now.items():
+            if _flags(added) != _flags(before.get(token, {})):
+                entries[token] = ("", _flags(added))
+        mended = {str(new.all_ids.get(t, i)): e for t, (i, e) in entries.items() if t not in gone}
+        if len(mended) < len(entries.keys() - gone):  # one that is no token must not hide another
+            mended |= {str(new.all_ids[t]): e for t, (_, e) in entries.items() if t in now}
+        if mended != decoder:
+            files[CONFIG] = dump_json({**config, _DECODER: mended}, 2)
+    return files
+
+
+def _flags(added: Mapping[str, object]) -> dict[str, object]:
+    return {key: value for key, value in added.items() if key != "id"}

@@ -1,0 +1,79 @@
+"""What to do about an audit's findings, and what its words mean."""
+
+from collections import Counter
+
+from tokengraft.reports.tables import Table
+from tokengraft.results import AuditReport
+
+_OF_THE_MERGES = {"no-merge", "dead-part", "earlier-merge"}
+_REPAIR = "`tokengraft repair TOKENIZER --output DIR`"
+_MEANINGS = {
+    "live": "the engine produced it from some text",
+    "special": "an added or unknown token, which the model does not build",
+    "byte": "stands for one byte",
+    "fragment": "live, and part of a character",
+    "step": "never seen in an encoding, but builds a token that is",
+    "whole-word": "reached only when a whole word is looked up, never by the merges",
+    "undecided": "no text was found that produces it, and no proof that none does",
+    "dead": "proved impossible: no text produces it",
+    "no-merge": "no merge has it as its result",
+    "dead-part": "its merge needs a token that is never built",
+    "earlier-merge": "another merge takes its characters first",
+    "outscored": "other pieces spell its text with a higher score",
+    "too-long": "words of its length become the unknown token",
+    "pre-tokenizer": "its text is always cut before the model sees it",
+    "normalizer": "its text is always rewritten before the model sees it",
+    "added-token": "its text holds an added token, which is taken out first",
+    "invalid-utf8": "no text has these bytes",
+    "outside-alphabet": "it is not spelled in the stand-ins for bytes",
+    "empty": "it is the empty string",
+    "corrupts-text": "an added token with which text decodes as other text",
+    "id-hole": "an id below the highest has no token",
+    "id-clash": "two tokens have one id, or one token has two",
+    "duplicate-merge": "a merge is listed twice",
+    "missing-token": "a merge or an option names a token that is not there",
+    "stale-id": "an added token, the post-processor or a config names the wrong id",
+    "stale-side-file": "another vocabulary file in the folder disagrees",
+    "refused": "the tokenizers library cannot load the file",
+    "lossy-round-trip": "some text does not decode to itself",
+    "glued-digits": "digits joined to letters, or more than three digits",
+    "very-long": "over 40 characters",
+    "junk": "mixed scripts, control characters or wrongly decoded text",
+    "untrained": "its row in the model looks as if training never saw it",
+    "unused": "the corpus never uses it",
+}
+
+
+def legend(report: AuditReport) -> Table:
+    """Only the words that this report uses."""
+    used = {status for status, count in report.statuses.items() if count}
+    used |= {finding.reason for finding in report.findings}
+    rows = [(word, meaning) for word, meaning in _MEANINGS.items() if word in used]
+    return Table("Legend", ("word", "meaning"), rows, (0, 1))
+
+
+def next_steps(report: AuditReport) -> list[str]:
+    """The most urgent first. With a baseline, only for what is new."""
+    failing = [*report.structure, *report.dead] if report.new is None else report.new
+    reasons = Counter(finding.reason for finding in failing)
+    dead = [finding for finding in failing if finding.kind == "dead"]
+    curable = sum(reasons[reason] for reason in _OF_THE_MERGES)
+    mendable = {"id-hole", "duplicate-merge", "missing-token", "stale-id", "stale-side-file"}
+    steps = {
+        "Mend what the tokenizers library refuses, by hand, and audit again.": reasons["refused"],
+        f"Give each token an id of its own. {_REPAIR} does that for added tokens; others need "
+        "an edit by hand.": reasons["id-clash"],
+        f"Do not train on text encoded with this tokenizer: added tokens corrupt it. {_REPAIR} "
+        "with --grow mends those that it can; remove the others.": reasons["corrupts-text"],
+        f"Run {_REPAIR} to mend the structure.": mendable & reasons.keys(),
+        f"Run {_REPAIR} to revive the tokens that the merges miss ({curable:,}). Add --grow if it "
+        "finds no slots for their bridges.": curable,
+        f"The dead tokens that no merge can help ({len(dead) - curable:,}) only waste their ids. "
+        "To accept them, save the output of --json and pass it as --baseline.": len(dead) > curable,
+        "Nothing needs mending." + " Defects never fail an audit." * bool(report.defects): (
+            report.passed
+        ),
+    }
+    shown = next((f for f in (*dead, *report.undecided) if f.id is not None), None)
+    explain = [f"`tokengraft explain TOKENIZER --id {shown.id}` shows one case."] if shown else []
+    return [step for step, applies in steps.items() if applies] + explain
