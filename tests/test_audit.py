@@ -11,8 +11,14 @@ from tokenizers import Regex, Tokenizer, pre_tokenizers
 
 import tokengraft
 from tokengraft import InputError
+from tokengraft.arrays import Ragged
+from tokengraft.formats.tokenizer_json import read_vocabulary
+from tokengraft.reports.audit_advice import MEANINGS
 from tokengraft.unicode.alphabet import BYTE_CHARACTERS
+from tokengraft.validate.deaths import Reason
+from tokengraft.validate.liveness import Status
 from tokengraft.validate.pattern_proofs import SplitPattern
+from tokengraft.validate.pipeline_proofs import PipelineProofs
 from tokengraft.vocab.split_patterns import BY_NAME, DEEPSEEK3
 
 BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
@@ -122,6 +128,7 @@ PIPELINES = [
     {"normalizer": {"type": "Replace", "pattern": {"String": "b"}, "content": "a"}},
     {"model": {"ignore_merges": True}},
     {"added": ["ba"]},
+    {"added": ["  ", " a"]},
 ]
 ALL_TEXTS = ["".join(letters) for size in range(1, 7) for letters in product("ab1 ", repeat=size)]
 
@@ -236,3 +243,79 @@ def test_only_new_findings_fail_against_a_baseline(cli, tmp_path):
 def test_a_report_never_replaces_the_tokenizer(small_host):
     with pytest.raises(InputError, match="would overwrite"):
         tokengraft.audit(small_host("bytes"), html=small_host("bytes") / "tokenizer.json")
+
+
+@pytest.mark.parametrize("add_prefix_space", [False, True])
+def test_runs_of_spaces_behind_an_added_run_are_dead(audited, add_prefix_space):
+    merges = ["ĠĠ", ("Ċ", "ĠĠ"), "Ġa"]
+    stage = {**BYTE_LEVEL, "add_prefix_space": add_prefix_space}
+    tokens = [*BYTE_CHARACTERS, *map("".join, merges)]
+    spec = handmade(tokens, merges, ["  ", " a"], pre_tokenizer=stage, normalizer={"type": "NFC"})
+    # The pipeline's own space is put there after the added tokens are taken out.
+    dead = ["ĠĠ", "ĊĠĠ"] + ["Ġa"] * (not add_prefix_space)
+    report = audited(spec)
+    assert (reasons(report), report.undecided) == (dict.fromkeys(dead, "added-token"), [])
+
+
+def test_an_added_token_that_another_hides_proves_nothing():
+    spec = handmade([*"abx", "bb"], ["bb"], ["ab", "b"])
+    spec["added_tokens"][0]["single_word"] = True
+    assert Tokenizer.from_str(json.dumps(spec)).encode("xab").tokens == ["x", "a", "b"]
+    vocabulary, _ = read_vocabulary(spec, "it")
+    assert PipelineProofs(vocabulary).death(1) is None
+
+
+def test_a_huge_id_changes_no_verdict(audited):
+    def spec(first):
+        made = handmade([*"abcd", "ab"], ["ab", ("dd", "d")])
+        made["model"]["vocab"] |= {"dd": first, "ddd": first + 1}
+        return made
+
+    near, far = audited(spec(5)), audited(spec(200_000))
+    assert (far.statuses, far.uncomposable) == (near.statuses, near.uncomposable)
+    assert [finding.id for finding in far.dead] == [200_000, 200_001]
+    assert "(id 200000)" in far.dead[1].evidence
+    assert far.structure[0].evidence.startswith("199,995 ids have no token: 5, 6,")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_long_texts_are_merged_as_the_engine_does(seed):
+    draw, tokens, merges = random.Random(seed), list("ab"), []
+    while len(merges) < 40:
+        if (pair := (draw.choice(tokens[:12]), draw.choice(tokens))) not in merges:
+            merges.append(pair)
+            tokens = list(dict.fromkeys([*tokens, "".join(pair)]))
+    spec = handmade(tokens, merges)
+    texts = ["".join(draw.choices("aab", k=size)) for size in (3000, 5, 96, 97, 128, 129, 0, 700)]
+    encoder = read_vocabulary(spec, "it")[0].encoder()
+    ours = encoder.encode(Ragged.of_texts([*texts, "a" * 999])).rows()
+    theirs = Tokenizer.from_str(json.dumps(spec)).encode_batch([*texts, "a" * 999])
+    assert ours == [encoding.ids for encoding in theirs]
+
+
+def test_the_merge_at_fault_is_named_in_a_long_token(audited):
+    head = ["a" * 2**n for n in range(10)]
+    merges = ["ab", *((part, part) for part in head[:-1]), (head[-1], "b")]
+    report = audited(handmade([*head, "b", "ab", head[-1] + "b"], merges))
+    assert report.dead[0].evidence.startswith('merge 0 ("a" + "b") takes its characters')
+
+
+def test_a_baseline_from_a_newer_release_is_refused(audited, tmp_path):
+    (tmp_path / "new.json").write_text('{"format_version": 99, "dead": []}')
+    with pytest.raises(InputError, match=r"new\.json has version 99"):
+        audited(handmade("a"), baseline=tmp_path / "new.json")
+
+
+def test_the_audit_ends_with_a_legend_and_what_to_do(cli, tmp_path):
+    folder = hosts.save(handmade(["a", "aa"]), tmp_path / "t", False)
+    _, output, _ = cli("audit", folder, "--html", tmp_path / "audit.html")
+    for shown in (output, (tmp_path / "audit.html").read_text(encoding="utf-8")):
+        assert "no merge has it as its result" in shown
+        assert "to revive the tokens that the merges miss (1)" in shown
+        assert "outscored" not in shown
+    assert "explain TOKENIZER --id 1" in output.splitlines()[-1]
+    assert "Nothing needs mending" in cli("audit", hosts.save(handmade("a"), folder, False))[1]
+
+
+def test_the_legend_knows_every_status_and_death():
+    assert {*Status, *Reason} <= MEANINGS.keys()

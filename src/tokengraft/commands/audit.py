@@ -18,7 +18,7 @@ from tokengraft.corpus.word_lists import read_word_list
 from tokengraft.errors import InputError
 from tokengraft.files import check_version, expand_all, parse_json, read_limited
 from tokengraft.formats.loading import TokenizerInput
-from tokengraft.formats.tokenizer_json import is_sparse, write_tokenizer
+from tokengraft.formats.tokenizer_json import write_tokenizer
 from tokengraft.measure.probe import PROBE
 from tokengraft.model.untrained import untrained_tokens
 from tokengraft.progress import Progress
@@ -35,6 +35,7 @@ from tokengraft.validate.make_up import coverage, script_shares, uncomposable
 from tokengraft.validate.sparse_ids import at_real_ids, closed_up
 from tokengraft.validate.usage import lossy_findings, text_fits
 from tokengraft.vocab import Engine, Vocabulary
+from tokengraft.vocab.numbering import is_sparse
 
 _UNDECIDED = "no text was found that produces it, and no proof that none does"
 _UNUSED = "the corpus never uses it"

@@ -1,8 +1,9 @@
 """`repair`: mend a tokenizer's structure and revive its dead tokens, with no change of ids."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from tokengraft.commands.shared.inputs import source_paths, tokenizer_paths
 from tokengraft.commands.shared.inspection import Subject, open_subject
@@ -11,9 +12,8 @@ from tokengraft.errors import CheckError, InputError
 from tokengraft.files import OutputFolder, write_files
 from tokengraft.formats.changes import CHANGES, list_changes, write_changes
 from tokengraft.formats.loading import TokenizerInput
-from tokengraft.formats.objects import TokenizerFiles
 from tokengraft.formats.shipped import tokenizer_files
-from tokengraft.formats.stale_ids import mended_configs
+from tokengraft.formats.stale_ids import mended_configs, spelled_claims
 from tokengraft.formats.tokenizer_json import write_tokenizer
 from tokengraft.measure.probe import PROBE
 from tokengraft.progress import Progress
@@ -62,7 +62,11 @@ def repair(
         new, ids = revival.vocabulary, revival.ids
         configs, unsure = mended_configs(loaded.side_files, loaded.vocabulary, new)
         files, left_out = tokenizer_files(new, ids, replace(loaded, side_files=configs))
-        engine, unmended = _reopened(TokenizerFiles("the repaired tokenizer", files), new)
+        engine, unmended = _reopened(files, new)
+        for fault in [fault for fault in unmended if fault.reason == "stale-side-file"]:
+            del files[name := next(name for name in files if fault.evidence.startswith(f"{name} "))]
+            left_out.append(f"The host's {name} is left out, since it could not be made to agree.")
+            unmended.remove(fault)
         report = prove_revival(revival, given, engine, texts)
 
     if target:
@@ -99,7 +103,8 @@ def _mended_host(
 ) -> tuple[Host, list[Finding], list[str]]:
     """The tokenizer with all but its merges and holes mended, the faults it had, and warnings."""
     loaded = subject.tokenizer
-    placed, warnings = with_sound_ids(loaded.name, loaded.vocabulary, loaded.side_files)
+    claims = spelled_claims(loaded.side_files, loaded.vocabulary)
+    placed, warnings = with_sound_ids(loaded.name, loaded.vocabulary, claims)
     if placed is not loaded.vocabulary:
         engine = Engine(write_tokenizer(placed), loaded.name)
     corrupting = corrupting_tokens(placed, engine)
@@ -112,14 +117,16 @@ def _mended_host(
     mended = respelled(mended) if grow and mended.is_plain_bpe else mended
     if mended is not placed:
         engine = Engine(write_tokenizer(mended), loaded.name)
-    # An id that a config gives to a token that is an added one no more is named no more.
+    # No bridge may take an id that the configs still name once they are mended.
     named = mended_configs(loaded.side_files, loaded.vocabulary, mended)[0].named_ids(mended)
     return Host(loaded.name, mended, engine, named), subject.structure + corrupting, warnings
 
 
-def _reopened(files: TokenizerFiles, meant: Vocabulary) -> tuple[Engine, list[Finding]]:
+def _reopened(files: Mapping[str, bytes], meant: Vocabulary) -> tuple[Engine, list[Finding]]:
     """The result as the audit reads it: its engine, and its faults of structure."""
-    result = open_subject(files, None)
+    with TemporaryDirectory() as folder:
+        write_files(Path(folder), files)
+        result = open_subject(folder, None)
     if not result.engine or result.engine.tokenizer.get_vocab() != meant.all_ids:
         raise CheckError(
             "The repaired tokenizer would not load with the ids that were planned, so nothing was "

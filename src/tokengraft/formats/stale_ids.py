@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 from tokengraft.files import dump_json
 from tokengraft.formats.config_ids import with_new_ids
@@ -48,6 +49,19 @@ def _wrong_roles(
                 yield from [(name, key, old, new)] * (new != old)
 
 
+def spelled_claims(side_files: SideFiles, vocabulary: Vocabulary) -> dict[str, dict[str, Any]]:
+    """For each spelling that is named with an id: that id, and any flags that the config gives."""
+    decoder = side_files.json(CONFIG).get(_DECODER)
+    flags = decoder if isinstance(decoder, dict) else {}
+    return {
+        token: {**(flags.get(str(index), {}) if place == CONFIG else {}), "id": index}
+        for place, index, token in sorted(
+            side_files.id_claims(vocabulary), key=lambda c: c[0] == CONFIG
+        )
+        if isinstance(token, str) and token
+    }
+
+
 def mended_configs(
     side_files: SideFiles, old: Vocabulary, new: Vocabulary
 ) -> tuple[SideFiles, list[str]]:
@@ -83,7 +97,7 @@ def _added_token_lists(side_files: SideFiles, old: Vocabulary, new: Vocabulary) 
         files[_ADDED] = dump_json(mended, 2)
     config = side_files.json(CONFIG)
     if (decoder := config.get(_DECODER)) and isinstance(decoder, dict):
-        entries = {e.get("content"): (i, e) for i, e in decoder.items() if isinstance(e, dict)}
+        entries = {str(e.get("content")): (i, e) for i, e in decoder.items() if isinstance(e, dict)}
         for token, added in now.items():
             if _flags(added) != _flags(before.get(token, {})):
                 entries[token] = ("", _flags(added))

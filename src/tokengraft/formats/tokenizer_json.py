@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, count, islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from tokengraft.errors import InputError, first_line
 from tokengraft.files import dump_json
 from tokengraft.unicode.display import visible
 from tokengraft.vocab import Bpe, Pipeline, Unigram, Vocabulary, WordPiece
+from tokengraft.vocab.numbering import engine_ids, is_sparse
 
 MAX_IDS = 5_000_000
 MAX_TOKEN_CHARACTERS = 4096
@@ -91,11 +92,6 @@ def _read(spec: dict[str, Any], name: str) -> tuple[Vocabulary, list[Fault]]:
         listed = ", ".join(map(str, islice(holes, min(empty, 8)))) + ", ..." * (empty > 8)
         faults.append(Fault("id-hole", f"{empty:,} ids have no token: {listed}"))
     return vocabulary, faults
-
-
-def is_sparse(size: int, tokens: int) -> bool:
-    """Whether most ids are holes, as after a slip that gives one token a huge id."""
-    return size > 2 * tokens + 10_000
 
 
 def _scattered(
@@ -195,12 +191,6 @@ def _merge_ids(
         usable[rank] = False
     kept: np.ndarray = rows[usable]
     return kept
-
-
-def engine_ids(added_tokens: Sequence[Mapping[str, Any]], ids: Mapping[str, int]) -> dict[str, int]:
-    """`tokenizers` ignores declared ids: it looks the spelling up, or counts on from the end."""
-    contents, following = dict.fromkeys(a["content"] for a in added_tokens), count(len(ids))
-    return {content: ids[content] if content in ids else next(following) for content in contents}
 
 
 def _check_added(

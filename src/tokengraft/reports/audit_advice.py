@@ -7,7 +7,7 @@ from tokengraft.results import AuditReport
 
 _OF_THE_MERGES = {"no-merge", "dead-part", "earlier-merge"}
 _REPAIR = "`tokengraft repair TOKENIZER --output DIR`"
-_MEANINGS = {
+MEANINGS = {
     "live": "the engine produced it from some text",
     "special": "an added or unknown token, which the model does not build",
     "byte": "stands for one byte",
@@ -48,7 +48,7 @@ def legend(report: AuditReport) -> Table:
     """Only the words that this report uses."""
     used = {status for status, count in report.statuses.items() if count}
     used |= {finding.reason for finding in report.findings}
-    rows = [(word, meaning) for word, meaning in _MEANINGS.items() if word in used]
+    rows = [(word, meaning) for word, meaning in MEANINGS.items() if word in used]
     return Table("Legend", ("word", "meaning"), rows, (0, 1))
 
 

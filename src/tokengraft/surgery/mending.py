@@ -1,25 +1,26 @@
 """What `repair` mends besides the merges: the ids of added tokens, their harm, and holes."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from tokengraft.errors import InputError
-from tokengraft.formats.side_files import CONFIG, SideFiles
-from tokengraft.formats.tokenizer_json import engine_ids, is_sparse
 from tokengraft.unicode.display import visible
 from tokengraft.vocab import Unigram, Vocabulary
+from tokengraft.vocab.numbering import engine_ids, is_sparse, pinned
 
 _SPECIAL = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
 _SPECIAL["special"] = True
 
 
 def with_sound_ids(
-    name: str, vocabulary: Vocabulary, side_files: SideFiles
+    name: str, vocabulary: Vocabulary, named: Mapping[str, Mapping[str, Any]]
 ) -> tuple[Vocabulary, list[str]]:
-    """Each added token at one id, which the engine and all its stages agree on; and warnings."""
+    """Each added token at one id, which the engine and all its stages agree on; and warnings.
+
+    `named` has the id and any flags that the post-processor and the configs give to a spelling.
+    """
     added, tokens = list(vocabulary.added_tokens), vocabulary.tokens
-    claims = {token: i for _, i, token in side_files.id_claims(vocabulary) if token}
+    claims = {token: entry["id"] for token, entry in named.items()}
 
     def are_free(places: Collection[int]) -> bool:
         taken = any(i < len(tokens) and tokens[i] is not None for i in places)
@@ -30,7 +31,8 @@ def with_sound_ids(
     collides = not are_free([given[token] for token in declared])
     confirmed = any(claims.get(token) == i != given[token] for token, i in declared.items())
     places = given
-    if (collides or confirmed) and are_free(declared.values()) and _can_pin(vocabulary):
+    can_pin = not isinstance(vocabulary, Unigram)  # whose ids are places in a list
+    if (collides or confirmed) and can_pin and are_free(declared.values()):
         places = given | declared
     elif collides:
         raise InputError(
@@ -49,20 +51,14 @@ def with_sound_ids(
     added = [{**a, "id": places[a["content"]]} for a in added]
 
     # A token that was deleted here, but that other files name at a free id, is put back.
-    listed = side_files.json(CONFIG).get("added_tokens_decoder")
     taken = {*vocabulary.ids.values(), *places.values()}
     for token, index in sorted(claims.items(), key=lambda claim: claim[1]):
-        is_free = 0 <= index <= max(taken) + 1 and index not in taken
+        is_free = 0 <= index not in taken and index <= max(taken) + 1
         if is_free and token not in places and token not in vocabulary.ids:
-            entry = listed.get(str(index)) if isinstance(listed, dict) else None
-            flags = {k: bool(v) for k, v in (entry or {}).items() if k in _SPECIAL}
+            flags = {k: bool(v) for k, v in named[token].items() if k in _SPECIAL}
             added.append({"id": index, "content": token, **_SPECIAL, **flags})
             taken.add(index)
     return _assembled(vocabulary, tokens[: max(vocabulary.ids.values()) + 1], added), warnings
-
-
-def _can_pin(vocabulary: Vocabulary) -> bool:
-    return not isinstance(vocabulary, Unigram)  # whose ids are places in a list
 
 
 def without_corruption(vocabulary: Vocabulary, corrupting: Collection[int]) -> Vocabulary:
@@ -146,8 +142,3 @@ def _assembled(
     scores = vocabulary.scores[: len(tokens)].tolist()
     built = vocabulary.build(pipeline, tokens, vocabulary.merges, scores)
     return pinned(built) if must_pin else built
-
-
-def pinned(vocabulary: Vocabulary) -> Vocabulary:
-    """Added tokens as entries of the model too, which is the only way to fix their ids."""
-    return replace(vocabulary, tokens=vocabulary.spellings)

@@ -1,7 +1,7 @@
 """The operation behind `repair`: dead tokens are chained, by way of bridges where needed."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,12 +11,14 @@ from tokengraft.prune import Offer
 from tokengraft.rechain import Graft, revive
 from tokengraft.results import RepairReport
 from tokengraft.surgery.host import Host
-from tokengraft.surgery.mending import holes, pinned, with_placeholders
-from tokengraft.surgery.slots import Claim, allocate
+from tokengraft.surgery.mending import holes, with_placeholders
+from tokengraft.surgery.restoration import restore
+from tokengraft.surgery.slots import Allocation, Claim, allocate
 from tokengraft.validate.deaths import Death, Reason, dead_findings, token_finding
 from tokengraft.validate.liveness import Status, Verdicts, judge_tokens
 from tokengraft.validate.pipeline_proofs import PipelineProofs
-from tokengraft.vocab import Engine, Guard, IdPlan, Vocabulary
+from tokengraft.vocab import Bpe, Engine, Guard, IdPlan, Vocabulary
+from tokengraft.vocab.numbering import pinned
 
 _OF_THE_MERGES = (Reason.NO_MERGE, Reason.DEAD_PART, Reason.EARLIER_MERGE)
 _USABLE = (Status.LIVE, Status.FRAGMENT, Status.STEP, Status.WHOLE_WORD)
@@ -43,23 +45,41 @@ def revive_dead(host: Host, verdicts: Verdicts, grow: bool = False) -> Revival:
     hopeless = {token: death for token, death in reasons.items() if death}
     curable = sorted(verdicts.deaths.keys() - hopeless.keys()) if old.is_plain_bpe else []
 
-    def graft(pruned: Vocabulary, slots: int) -> Graft:
-        return revive(pruned, curable, slots, lambda _: True, Guard(pruned))
+    named = set(host.named_ids)
+    spare = [] if grow else sorted(hopeless.keys() - named)
+    allocation, short = _chained(old, curable, named, spare, grow)
+    empty = [hole for hole in holes(old) if hole not in named]
+    if empty and isinstance(old, Bpe) and (short or set(allocation.ids.grafted) - set(empty)):
+        graft, used = restore(old, curable, empty)
+        first = allocate(old, Offer(used, 0, {}), len(used), [Claim(lambda *_: graft)])
+        rest = sorted(set(curable).difference(graft.revived))
+        second, less = _chained(first.vocabulary, rest, named, spare, grow)
+        of_host = np.where(first.ids.of_host < 0, -1, second.ids.of_host)
+        grafted = [*first.ids.grafted, *second.ids.grafted]
+        ids = IdPlan(second.ids.size, of_host, first.ids.pruned | second.ids.pruned, grafted)
+        if (less, len(grafted)) < (short, len(allocation.ids.grafted)):
+            allocation, short = replace(second, ids=ids), less
+    new, placeholders = with_placeholders(allocation.vocabulary)
+    return Revival(host, verdicts, hopeless, new, allocation.ids, placeholders, bool(short))
 
-    unbounded = graft(old, 2 * sum(len(old.texts[token] or b"") for token in curable))
-    needed, named = len(unbounded.entries), set(host.named_ids)
+
+def _chained(
+    old: Vocabulary, tokens: list[int], named: set[int], spare: list[int], grow: bool
+) -> tuple[Allocation, int]:
+    """The tokens revived by appended merges, and how many stay dead for want of slots."""
+
+    def graft(pruned: Vocabulary, slots: int) -> Graft:
+        return revive(pruned, tokens, slots, lambda _: True, Guard(pruned))
+
+    unbounded = graft(old, 2 * sum(len(old.texts[token] or b"") for token in tokens))
+    needed = len(unbounded.entries)
     order = [hole for hole in holes(old) if hole not in named]
-    if not grow:
-        spare = np.zeros(len(old), dtype=bool)
-        spare[list(hopeless.keys() - named)] = True
-        order += old.graph.peel(spare, lambda token: -token, lambda _: True)
+    order += old.graph.peel(np.isin(np.arange(len(old)), spare), lambda t: -t, lambda _: True)
     offer = Offer(order, 0, {}, extra=max(needed - len(order), 0) if grow else 0)
     # Once pinned, an added token's spelling cannot be given to a bridge as well.
     base = pinned(old) if offer.extra else old
     allocation = allocate(base, offer, min(offer.slots, 2 * needed), [Claim(graft)])
-    could_grow = len(allocation.grafts[0].revived) < len(unbounded.revived)
-    new, placeholders = with_placeholders(allocation.vocabulary)
-    return Revival(host, verdicts, hopeless, new, allocation.ids, placeholders, could_grow)
+    return allocation, max(len(unbounded.revived) - len(allocation.grafts[0].revived), 0)
 
 
 def prove_revival(

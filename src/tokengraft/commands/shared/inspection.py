@@ -8,9 +8,9 @@ from tokengraft.formats.shipped import disagreements
 from tokengraft.formats.stale_ids import misdirected_ids
 from tokengraft.formats.tokenizer_json import Fault, write_tokenizer
 from tokengraft.results import Finding
-from tokengraft.surgery.mending import pinned
 from tokengraft.unicode.display import visible
 from tokengraft.vocab import Engine
+from tokengraft.vocab.numbering import pinned
 
 
 @dataclass(frozen=True, eq=False)
