@@ -181,3 +181,12 @@ def test_added_tokens_with_no_free_id_are_refused(tmp_path):
     spec["model"]["vocab"] = {"a": 0, "b": 2, "c": 3}
     with pytest.raises(InputError, match="Give them free ids"):
         tokengraft.repair(hosts.save(spec, tmp_path, False))
+
+
+def test_a_config_does_not_come_to_name_a_placeholder_in_silence(tmp_path):
+    spec = without(handmade(["<s>", "</s>", *"abcd"], added=["<s>", "</s>"]), {"b", "c"})
+    broken = hosts.save(spec, tmp_path / "broken")
+    write_json(broken / "config.json", {"eos_token_id": 3, "image_token_id": 4})
+    report = tokengraft.repair(broken, tmp_path / "fixed")
+    assert json.loads((report.output / "config.json").read_bytes())["eos_token_id"] == 1
+    assert ["(image_token_id) names id 4" in warning for warning in report.warnings] == [True]

@@ -78,7 +78,7 @@ def repair(
             write_files(staged, {**files, CHANGES: write_changes(changes)})
     warnings += [*unsure, *left_out, *report.warnings]
     if report.appended:
-        warnings.append(f"The model needs rows for {len(new):,} ids; `tokengraft embed` adds them.")
+        warnings.append(f"The model needs rows for {len(new):,} ids now.")
     if unmended:
         warnings.append(f"The result is still broken: {unmended[0].evidence}. Mend that by hand.")
     remaining = set(map(_subject_of, unmended))

@@ -1,6 +1,6 @@
 """Ids in the padding and the configs that name another token than they mean."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +18,7 @@ def misdirected_ids(side_files: SideFiles, vocabulary: Vocabulary) -> Iterator[F
     """Those that do name a token, and stand beside no spelling to compare it with."""
     claims = [
         (f"{name} ({key})", old, new)
-        for name, key, old, new in _wrong_roles(side_files, vocabulary)
+        for name, key, old, new in _wrong_roles(side_files, vocabulary, vocabulary.special_ids)
     ]
     if padding := vocabulary.pipeline.settings.get("padding"):
         old = padding["pad_id"]
@@ -34,7 +34,7 @@ def _spelling(vocabulary: Vocabulary, index: int) -> str | None:
 
 
 def _wrong_roles(
-    side_files: SideFiles, vocabulary: Vocabulary
+    side_files: SideFiles, vocabulary: Vocabulary, special: Set[int]
 ) -> Iterator[tuple[str, str, int, int]]:
     """Each file and key, such as eos_token_id, with its id and that of the token in that role.
 
@@ -44,7 +44,7 @@ def _wrong_roles(
     for name in _MODEL_CONFIGS:
         for key, old in side_files.json(name).items():
             token = roles.get(key.removesuffix("_id")) if key.endswith("_token_id") else None
-            if token and type(old) is int and old >= 0 and old not in vocabulary.special_ids:
+            if token and type(old) is int and old >= 0 and old not in special:
                 new = vocabulary.all_ids.get(token, old)
                 yield from [(name, key, old, new)] * (new != old)
 
@@ -70,20 +70,27 @@ def mended_configs(
     spelled = [(index, token) for _, index, token in side_files.id_claims(old) if token]
     spelled += [(added["id"], added["content"]) for added in old.added_tokens]
     moved = {index: ids[token] for index, token in spelled if ids.get(token, index) != index}
+    meant = {ids[token] for _, token in spelled if token in ids}
+    special = new.special_ids & {*meant, new.unknown_id}  # no placeholders
     for name in files.keys() & _MODEL_CONFIGS:
         alone = SideFiles({name: files[name]})
         named = {i for place, i, _ in alone.id_claims(new) if place.startswith(name)} & moved.keys()
         roles = {ids.get(token) for token in side_files.named_tokens.values()}
         # One id that can only be meant in the old way dates the whole file.
-        if named - new.special_ids or any(i not in roles and moved[i] in roles for i in named):
+        if named - special or any(i not in roles and moved[i] in roles for i in named):
             files |= with_new_ids(alone, lambda index, _: moved.get(index, index)).files
         elif named:
             warnings.append(
                 f"{name} names id {min(named)}, which has changed hands, and nothing tells which "
                 "token it means. It is kept; check it."
             )
-    for name, key, _, index in list(_wrong_roles(SideFiles(files), new)):
+    for name, key, _, index in list(_wrong_roles(SideFiles(files), new, special)):
         files[name] = dump_json({**SideFiles(files).json(name), key: index}, 2)
+    warnings += {
+        f"{place} names id {index}, which had no token and is '{now}' now. Check that key."
+        for place, index, token in SideFiles(files).id_claims(new)
+        if not (token or _spelling(old, index) or index in meant) and (now := _spelling(new, index))
+    }
     files |= _added_token_lists(side_files, old, new)
     return replace(side_files, files=files), sorted(warnings)
 

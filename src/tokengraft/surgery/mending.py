@@ -76,8 +76,10 @@ def without_corruption(vocabulary: Vocabulary, corrupting: Collection[int]) -> V
             if spelling != tokens[index] and index not in vocabulary.merges:
                 tokens[index] = None if spelling in known else spelling
                 known.add(spelling)
-        else:
-            added.append(entry)
+        else:  # no one token can spell it, and on bytes it is garbled wherever it stands
+            added.append(
+                entry if vocabulary.alphabet.byte_level else {**entry, "single_word": True}
+            )
     return _assembled(vocabulary, tokens, added)
 
 
