@@ -1,21 +1,24 @@
-"""The operation behind `repair`: dead tokens are chained, and hopeless ones give the slots."""
+"""The operation behind `repair`: dead tokens are chained, by way of bridges where needed."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tokengraft.errors import CheckError
 from tokengraft.measure.compression import sample, text_change
 from tokengraft.prune import Offer
-from tokengraft.rechain import revive
+from tokengraft.rechain import Graft, revive
 from tokengraft.results import RepairReport
 from tokengraft.surgery.host import Host
-from tokengraft.surgery.slots import Claim, allocate
+from tokengraft.surgery.mending import holes, with_placeholders
+from tokengraft.surgery.restoration import restore
+from tokengraft.surgery.slots import Allocation, Claim, allocate
 from tokengraft.validate.deaths import Death, Reason, dead_findings, token_finding
 from tokengraft.validate.liveness import Status, Verdicts, judge_tokens
 from tokengraft.validate.pipeline_proofs import PipelineProofs
-from tokengraft.vocab import Engine, Guard, IdPlan, Vocabulary
+from tokengraft.vocab import Bpe, Engine, Guard, IdPlan, Vocabulary
+from tokengraft.vocab.numbering import pinned
 
 _OF_THE_MERGES = (Reason.NO_MERGE, Reason.DEAD_PART, Reason.EARLIER_MERGE)
 _USABLE = (Status.LIVE, Status.FRAGMENT, Status.STEP, Status.WHOLE_WORD)
@@ -28,29 +31,61 @@ class Revival:
     hopeless: dict[int, Death]  # dead tokens that no merge could help, with the reason why not
     vocabulary: Vocabulary
     ids: IdPlan
+    placeholders: list[int]
+    could_grow: bool  # whether more slots would have revived more
 
 
-def revive_dead(host: Host, verdicts: Verdicts) -> Revival:
+def revive_dead(host: Host, verdicts: Verdicts, grow: bool = False) -> Revival:
+    """Bridges take holes first. Then they are appended, or else take hopeless tokens' slots."""
     old, proofs = host.vocabulary, PipelineProofs(host.vocabulary)
     reasons = {
         token: proofs.death(token) if death.reason in _OF_THE_MERGES else death
         for token, death in verdicts.deaths.items()
     }
     hopeless = {token: death for token, death in reasons.items() if death}
-    spare = np.zeros(len(old), dtype=bool)
-    spare[list(hopeless.keys() - set(host.named_ids))] = True
-    offer = Offer(list(old.graph.peel(spare, lambda token: -token, lambda _: True)), 0, {})
-    curable = sorted(verdicts.deaths.keys() - hopeless.keys())
-    claim = Claim(
-        lambda pruned, slots: revive(pruned, curable, slots, lambda _: True, Guard(pruned))
-    )
-    allocation = allocate(old, offer, len(offer.order), [claim])
-    return Revival(host, verdicts, hopeless, allocation.vocabulary, allocation.ids)
+    curable = sorted(verdicts.deaths.keys() - hopeless.keys()) if old.is_plain_bpe else []
+
+    named = set(host.named_ids)
+    spare = [] if grow else sorted(hopeless.keys() - named)
+    allocation, short = _chained(old, curable, named, spare, grow)
+    empty = [hole for hole in holes(old) if hole not in named]
+    if empty and isinstance(old, Bpe) and (short or set(allocation.ids.grafted) - set(empty)):
+        graft, used = restore(old, curable, empty)
+        first = allocate(old, Offer(used, 0, {}), len(used), [Claim(lambda *_: graft)])
+        rest = sorted(set(curable).difference(graft.revived))
+        second, less = _chained(first.vocabulary, rest, named, spare, grow)
+        of_host = np.where(first.ids.of_host < 0, -1, second.ids.of_host)
+        grafted = [*first.ids.grafted, *second.ids.grafted]
+        ids = IdPlan(second.ids.size, of_host, first.ids.pruned | second.ids.pruned, grafted)
+        if (less, len(grafted)) < (short, len(allocation.ids.grafted)):
+            allocation, short = replace(second, ids=ids), less
+    new, placeholders = with_placeholders(allocation.vocabulary)
+    return Revival(host, verdicts, hopeless, new, allocation.ids, placeholders, bool(short))
+
+
+def _chained(
+    old: Vocabulary, tokens: list[int], named: set[int], spare: list[int], grow: bool
+) -> tuple[Allocation, int]:
+    """The tokens revived by appended merges, and how many stay dead for want of slots."""
+
+    def graft(pruned: Vocabulary, slots: int) -> Graft:
+        return revive(pruned, tokens, slots, lambda _: True, Guard(pruned))
+
+    unbounded = graft(old, 2 * sum(len(old.texts[token] or b"") for token in tokens))
+    needed = len(unbounded.entries)
+    order = [hole for hole in holes(old) if hole not in named]
+    order += old.graph.peel(np.isin(np.arange(len(old)), spare), lambda t: -t, lambda _: True)
+    offer = Offer(order, 0, {}, extra=max(needed - len(order), 0) if grow else 0)
+    # Once pinned, an added token's spelling cannot be given to a bridge as well.
+    base = pinned(old) if offer.extra else old
+    allocation = allocate(base, offer, min(offer.slots, 2 * needed), [Claim(graft)])
+    return allocation, max(len(unbounded.revived) - len(allocation.grafts[0].revived), 0)
 
 
 def prove_revival(
-    revival: Revival, after: Engine, texts: Mapping[str, Sequence[str]]
+    revival: Revival, original: Engine, after: Engine, texts: Mapping[str, Sequence[str]]
 ) -> RepairReport:
+    """`original` is the tokenizer as it was given; the host has had its structure mended."""
     old, before, new = revival.host.vocabulary, revival.host.engine, revival.vocabulary
     deaths, bridges = revival.verdicts.deaths, set(revival.ids.grafted)
     outcome = judge_tokens(new, after)
@@ -60,7 +95,7 @@ def prove_revival(
             "nothing was written. Please report this with the tokenizer."
         )
     revived = [t for t in sorted(deaths.keys() - bridges) if outcome.status[t] in _USABLE]
-    no_slot = "; no slot was free for its bridges"
+    no_slot = "; no slot was free for its bridges, which --grow appends" * revival.could_grow
     left = {
         token: revival.hopeless.get(token)
         or Death(death.reason, death.evidence + no_slot * (token in outcome.deaths))
@@ -76,12 +111,23 @@ def prove_revival(
         dead_before=len(deaths),
         revived=dead_findings(old, {token: deaths[token] for token in revived}),
         bridges=[
-            token_finding(new, token, "bridge", "bridge", f'in place of "{old.display(token)}"')
+            token_finding(new, token, "bridge", "bridge", _slot_of(old, token))
             for token in sorted(bridges)
         ],
         left=dead_findings(old, left),
         mended=[],
         changed_texts=[sample(new.display(t), (old, a), (new, b)) for t, a, b in encodings],
-        texts=[text_change(n, x, before.encode(x), after.encode(x)) for n, x in texts.items()],
+        texts=[text_change(n, x, original.encode(x), after.encode(x)) for n, x in texts.items()],
+        placeholders=[
+            token_finding(new, token, "placeholder", "placeholder", "in a hole that no bridge took")
+            for token in revival.placeholders
+        ],
+        appended=len(revival.ids.appended),
         warnings=[unseen] * bool(revived),
     )
+
+
+def _slot_of(old: Vocabulary, bridge: int) -> str:
+    if bridge >= len(old):
+        return "appended"
+    return "in a hole" if old.spellings[bridge] is None else f'in place of "{old.display(bridge)}"'
