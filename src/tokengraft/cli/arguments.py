@@ -51,7 +51,7 @@ def _corpus(parser: ArgumentParser) -> None:
     group.add_argument("--dataset", metavar="NAME", help="a data set, on the hub or local")
     for key in ("config", "split", "revision"):
         group.add_argument(f"--{key}", help=f"the data set's {key}")
-    group.add_argument("--column", help="the column that holds the text (default: text)")
+    group.add_argument("--column", help="the text's column or path, such as translation.uk")
     group.add_argument("--encoding", help="such as windows-1251, where a file is not Unicode")
     group.add_argument("--limit", metavar="SIZE", help="read this much, spread over the files")
     group.add_argument("--skip-damaged", action="store_true", help="skip and count damaged lines")
@@ -164,6 +164,9 @@ def _repair(parser: ArgumentParser) -> None:
     parser.add_argument("tokenizer", help=_TOKENIZER)
     parser.add_argument("--output", "-o", metavar="DIR", help="default: only say what would change")
     _files(parser, "--text", "measure the change on this text")
+    parser.add_argument(
+        "--grow", action="store_true", help="append ids for bridges that find no slot"
+    )
     _pattern(parser)
 
 

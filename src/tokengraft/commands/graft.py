@@ -140,6 +140,7 @@ def run_recipe(
             host.vocabulary, host.engine, adapted, ids, operation.origins, surveyed.evidence.grafted
         ),
         seconds=progress.seconds,
+        sources=list(notes.sources),
         warnings=list(dict.fromkeys([*notes.warnings, *report.warnings, *warnings])),
     )
     files[CHANGES] = write_changes(report.changes)

@@ -19,7 +19,7 @@ from tokengraft.recipe.values import listed
 from tokengraft.surgery.budget import slots_wanted
 from tokengraft.surgery.host import check_host
 from tokengraft.unicode.scripts import resolve_script
-from tokengraft.words.forms import LIST_CODES
+from tokengraft.words.wordfreq_lists import list_for
 
 _MOST_TOKENS = 32_000
 _SHARE_OF_OFFER = 0.6  # the last of an offer is dear
@@ -120,15 +120,9 @@ def _quoted(value: object) -> str:
 def _scripts_of(language: str) -> tuple[tuple[str, ...], str | None]:
     """A language's scripts, and the code of its wordfreq list if that is in those scripts."""
     import langcodes
-    import wordfreq
-    from wordfreq.language_info import get_language_info
 
     tag = langcodes.Language.get(language) if langcodes.tag_is_valid(language) else None
     if tag is None or not tag.language:
         raise InputError(f"'{language}' is not a language code. Use one such as uk, hi or sr-Latn.")
     script = tag.maximize().script or "Latn"
-    code = LIST_CODES.get(tag.language, tag.language)
-    listed = code in wordfreq.available_languages()
-    if listed and code not in ("zh", "ja", "ko"):
-        listed = get_language_info(code)["script"] == script
-    return resolve_script(script), code if listed else None
+    return resolve_script(script), list_for(tag.language, script)

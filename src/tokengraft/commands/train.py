@@ -84,5 +84,6 @@ def train(
         merges=len(trained.merges),
         byte_level=trained.alphabet.byte_level,
         fingerprint=trained.fingerprint,
+        sources=list(read.notes.sources),
         warnings=[*read.notes.warnings, *short],
     )

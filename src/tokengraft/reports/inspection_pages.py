@@ -3,7 +3,7 @@
 from tokengraft.reports.audit_advice import legend, next_steps
 from tokengraft.reports.charts import bar_chart
 from tokengraft.reports.inspection_tables import audit_tables, comparison_tables, make_up_table
-from tokengraft.reports.pages import _MOST_SCRIPTS, _change_chart, _render, _short
+from tokengraft.reports.pages import MOST_SCRIPTS, change_chart, render_page, short_name
 from tokengraft.results import AuditReport, Comparison
 
 
@@ -15,28 +15,28 @@ def audit_page(report: AuditReport) -> str:
         "undecided": len(report.undecided),
         "defects": len(report.defects),
     }
-    rows = [(s.script, [s.tokens], f"{s.tokens:,}") for s in report.scripts[:_MOST_SCRIPTS]]
-    return _render(
-        f"Audit of {_short(report.tokenizer)}",
+    rows = [(s.script, [s.tokens], f"{s.tokens:,}") for s in report.scripts[:MOST_SCRIPTS]]
+    return render_page(
+        f"Audit of {short_name(report.tokenizer)}",
         report.findings,
         figures=[(f"{count:,}", label) for label, count in counts.items()],
         notes=next_steps(report),
         warnings=report.warnings,
         findings_first=True,
         charts=[bar_chart("Tokens per script", rows)],
-        side_tables=[make_up_table(report, _MOST_SCRIPTS)],
+        side_tables=[make_up_table(report, MOST_SCRIPTS)],
         tables=[*audit_tables(report), legend(report)],
         fingerprint=report.fingerprint,
     )
 
 
 def comparison_page(report: Comparison) -> str:
-    first, *others = map(_short, report.tokenizers)
+    first, *others = map(short_name, report.tokenizers)
     pairs = zip(others, report.texts, strict=True)
-    return _render(
+    return render_page(
         f"{first} against {', '.join(others)}",
         warnings=report.warnings,
-        charts=[_change_chart(f"{name}: change in tokens", texts) for name, texts in pairs],
+        charts=[change_chart(f"{name}: change in tokens", texts) for name, texts in pairs],
         samples=report.samples,
         tables=comparison_tables(report),
     )

@@ -5,7 +5,7 @@ import io
 
 from rich.console import Console
 
-from tokengraft.reports import pages, terminal
+from tokengraft.reports import inspection_pages, pages, terminal
 from tokengraft.results import AdaptReport, AuditReport, Comparison, Report
 
 _PRE = '<pre style="line-height: 1.3; overflow-x: auto">{code}</pre>'
@@ -22,9 +22,9 @@ def as_html(report: Report) -> str:
         case AdaptReport():
             return framed(pages.adapt_page(report, ()))
         case AuditReport():
-            return framed(pages.audit_page(report))
+            return framed(inspection_pages.audit_page(report))
         case Comparison():
-            return framed(pages.comparison_page(report))
+            return framed(inspection_pages.comparison_page(report))
     console = Console(file=io.StringIO(), record=True, width=120, force_jupyter=False)
     terminal.show(report, console)
     terminal.warn(report.warnings, console)

@@ -11,15 +11,15 @@ from typing import Any
 from tokengraft.reports import tables
 from tokengraft.reports.card import gain_and_cost, purpose, redo_notice
 from tokengraft.reports.charts import bar_chart, cost_chart, curve_chart, line_chart
-from tokengraft.reports.inspection_tables import audit_tables, comparison_tables, make_up_table
-from tokengraft.results import AdaptReport, AuditReport, Comparison, Finding, PlanReport, TextChange
+from tokengraft.reports.sources_table import sources_table
+from tokengraft.results import AdaptReport, Finding, PlanReport, TextChange
 from tokengraft.unicode.display import visible
 
 _MOST_FINDINGS = 20_000
-_MOST_SCRIPTS = 24
+MOST_SCRIPTS = 24
 
 
-def _render(
+def render_page(
     title: str, findings: Sequence[Finding] = (), most: int = _MOST_FINDINGS, **content: Any
 ) -> str:
     from jinja2 import Environment
@@ -50,11 +50,11 @@ def _render(
     )
 
 
-def _short(name: str) -> str:
+def short_name(name: str) -> str:
     return PurePath(name).name if PurePath(name).is_absolute() else name
 
 
-def _change_chart(title: str, texts: Sequence[TextChange]) -> dict[str, Any] | None:
+def change_chart(title: str, texts: Sequence[TextChange]) -> dict[str, Any] | None:
     changed = sorted((t for t in texts if t.lines_changed), key=lambda t: t.change_percent)
     rows = [(t.name, [t.change_percent], tables.percent(t.change_percent)) for t in changed]
     same = [text.name for text in texts if not text.lines_changed]
@@ -82,10 +82,10 @@ def adapt_page(report: AdaptReport, findings: Sequence[Finding]) -> str:
     if worst.change_percent > 0:
         figures.append((tables.percent(worst.change_percent), f"the highest cost, {worst.name}"))
     figures.append((f"{report.tokens_checked:,}", "tokens checked; none was killed"))
-    scripts = [s for s in report.scripts if s.added or s.removed][:_MOST_SCRIPTS]
+    scripts = [s for s in report.scripts if s.added or s.removed][:MOST_SCRIPTS]
     by_script = [(s.script, [s.before, s.after], f"{s.before:,} → {s.after:,}") for s in scripts]
-    return _render(
-        f"{_short(report.host)}, {purpose(report)}",
+    return render_page(
+        f"{short_name(report.host)}, {purpose(report)}",
         [*_donor_findings(report), *findings],
         most=len(findings) + _MOST_FINDINGS,
         findings_note="All removed tokens and the first new ones; changes.json has all.",
@@ -96,7 +96,7 @@ def adapt_page(report: AdaptReport, findings: Sequence[Finding]) -> str:
             *map(curve_chart, report.curves[:1]),
             cost_chart(report.cost_curve),
             *map(curve_chart, report.curves[1:]),
-            _change_chart("Gain and cost: change in tokens", [*report.texts, *report.probe]),
+            change_chart("Gain and cost: change in tokens", [*report.texts, *report.probe]),
             bar_chart("Tokens per script", by_script, legend=("before", "after")),
         ],
         samples=report.samples,
@@ -104,6 +104,7 @@ def adapt_page(report: AdaptReport, findings: Sequence[Finding]) -> str:
             tables.text_table("Evaluation text", report.texts),
             tables.text_table("Built-in probe", report.probe),
             tables.cost_table(report.costs),
+            sources_table(report.sources),
             *tables.donor_tables(report.donors),
         ],
         fingerprint=report.fingerprint,
@@ -119,8 +120,8 @@ def plan_page(report: PlanReport) -> str:
             gains.setdefault(name, [0.0]).append(-change)
     counts, best = [0, *(b.filled for b in budgets)], sorted(gains, key=lambda n: -gains[n][-1])
     rows = [(c.name, [c.change_percent], tables.percent(c.change_percent)) for c in report.costs]
-    return _render(
-        f"A plan for {_short(report.host)}",
+    return render_page(
+        f"A plan for {short_name(report.host)}",
         figures=[
             (f"{report.slots_wanted:,}", f"of {report.slots_on_offer:,} slots on offer"),
             (tables.percent(mean), "the mean cost, by the estimate"),
@@ -134,45 +135,11 @@ def plan_page(report: PlanReport) -> str:
                 for n in best[:1]
             ),
             cost_chart(report.cost_curve),
-            bar_chart("Estimated cost", [row for row in rows if row[1][0] >= 0.05][:_MOST_SCRIPTS]),
+            bar_chart("Estimated cost", [row for row in rows if row[1][0] >= 0.05][:MOST_SCRIPTS]),
         ],
         side_tables=[tables.budget_table(budgets)],
         tables=[
             tables.offer_table(report),
             tables.text_table("Evaluation text, after pruning alone", report.texts),
         ],
-    )
-
-
-def audit_page(report: AuditReport) -> str:
-    counts = {
-        f"tokens ({report.kind})": report.size,
-        "dead tokens": len(report.dead),
-        "faults of structure": len(report.structure),
-        "undecided": len(report.undecided),
-        "defects": len(report.defects),
-    }
-    rows = [(s.script, [s.tokens], f"{s.tokens:,}") for s in report.scripts[:_MOST_SCRIPTS]]
-    return _render(
-        f"Audit of {_short(report.tokenizer)}",
-        report.findings,
-        figures=[(f"{count:,}", label) for label, count in counts.items()],
-        warnings=report.warnings,
-        findings_first=True,
-        charts=[bar_chart("Tokens per script", rows)],
-        side_tables=[make_up_table(report, _MOST_SCRIPTS)],
-        tables=audit_tables(report),
-        fingerprint=report.fingerprint,
-    )
-
-
-def comparison_page(report: Comparison) -> str:
-    first, *others = map(_short, report.tokenizers)
-    pairs = zip(others, report.texts, strict=True)
-    return _render(
-        f"{first} against {', '.join(others)}",
-        warnings=report.warnings,
-        charts=[_change_chart(f"{name}: change in tokens", texts) for name, texts in pairs],
-        samples=report.samples,
-        tables=comparison_tables(report),
     )

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tokengraft.results.base import Report, Sample, TextChange
+from tokengraft.results.corpora import SourceRead
 from tokengraft.results.models import EmbedReport, HealReport
 
 
@@ -92,6 +93,7 @@ class AdaptReport(Report):
     special_tokens: dict[str, int] = field(default_factory=dict)  # the new ones, with their ids
     costs: list[Cost] = field(default_factory=list)  # with `least_harm`
     cost_curve: CostCurve | None = None
+    sources: list[SourceRead] = field(default_factory=list)
     embed: EmbedReport | None = None
     heal: HealReport | None = None
     # What changes.json holds. It is long, so `to_json` leaves it out.
@@ -131,3 +133,4 @@ class TrainReport(Report):
     merges: int
     byte_level: bool
     fingerprint: str
+    sources: list[SourceRead] = field(default_factory=list)

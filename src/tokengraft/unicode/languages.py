@@ -13,7 +13,7 @@ ru Russian, sh Serbo-Croatian, sk Slovak, sl Slovenian, sv Swedish, ta Tamil, tr
 uk Ukrainian, ur Urdu, vi Vietnamese, zh Chinese
 """
 LANGUAGES = dict(map(str.split, _LISTED.split(",")))
-_SERVED_BY = {"no": "nb", "sr": "sh", "hr": "sh", "bs": "sh", "tl": "fil", "cmn": "zh"}
+LIST_CODES = {"no": "nb", "sr": "sh", "hr": "sh", "bs": "sh", "tl": "fil", "cmn": "zh"}
 
 
 def listed_language(given: str) -> str:
@@ -23,7 +23,7 @@ def listed_language(given: str) -> str:
     if given in LANGUAGES:
         return given
     code = langcodes.Language.get(given).language if langcodes.tag_is_valid(given) else None
-    if code and _SERVED_BY.get(code, code) in LANGUAGES:
+    if code and LIST_CODES.get(code, code) in LANGUAGES:
         return "zh" if code == "cmn" else code
     if code:
         raise InputError(

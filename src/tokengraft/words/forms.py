@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 from tokengraft.errors import InputError, suggestion
 from tokengraft.words.chunking import MAX_CHUNK_BYTES
 from tokengraft.words.counts import WordCounts
-from tokengraft.words.wordfreq_lists import LIST_CODES as LIST_CODES
 from tokengraft.words.wordfreq_lists import as_written, list_code
 
 NOMINAL_WORDS = 10_000_000  # the size of a list that gives only relative frequencies
@@ -37,7 +36,8 @@ def wordfreq_counts(
         )
     if min_frequency is None:
         min_frequency = GUARDED_FREQUENCY if every_form else 0.0
-    bins = wordfreq.get_frequency_list(code)  # the n-th holds words of frequency 10^(-n/100)
+    # The n-th holds words of frequency 10^(-n/100). A small list is the large one's head.
+    bins = wordfreq.get_frequency_list(code, "small" if min_frequency >= 1e-6 else "best")
     wordfreq.get_frequency_list.cache_clear()
     bins = [words for n, words in enumerate(bins) if 10 ** (-n / 100) >= min_frequency * 0.999]
     words = pa.array([word for words in bins for word in words], pa.large_string())

@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-LIST_CODES = {"no": "nb", "sr": "sh", "hr": "sh", "bs": "sh", "tl": "fil"}
+from tokengraft.unicode.languages import LIST_CODES
+
 Listed = tuple[pa.Array, np.ndarray]  # words and their frequencies
 Spellings = Sequence[tuple[Callable[[str], str], float]]  # each with its share of a word's uses
 

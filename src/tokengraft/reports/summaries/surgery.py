@@ -3,11 +3,13 @@
 from tokengraft import results
 from tokengraft.reports import tables
 from tokengraft.reports.card import gain_and_cost, redo_notice
+from tokengraft.reports.sources_table import sources_table
 from tokengraft.reports.summaries.parts import Parts, sample_parts, summary
 
 
 @summary.register
 def _(report: results.AdaptReport) -> Parts:
+    yield sources_table(report.sources)
     yield tables.script_table(report.scripts)
     yield from tables.donor_tables(report.donors)
     yield tables.text_table("Evaluation text", report.texts)
@@ -41,6 +43,7 @@ def _(report: results.PlanReport) -> Parts:
 
 @summary.register
 def _(report: results.TrainReport) -> Parts:
+    yield sources_table(report.sources)
     kind = "byte-level" if report.byte_level else "character"
     yield (
         f"Wrote {report.output}: a {kind} BPE of {report.size:,} tokens and {report.merges:,} "
@@ -50,6 +53,7 @@ def _(report: results.TrainReport) -> Parts:
 
 @summary.register
 def _(report: results.CountReport) -> Parts:
+    yield sources_table(report.sources)
     cached = " (from the cache)" if report.cached else ""
     yield f"Wrote {report.output}: {report.words:,} words, {report.distinct:,} distinct{cached}."
 
