@@ -14,10 +14,12 @@ from tokengraft.prune.estimate import Usage
 from tokengraft.vocab import Vocabulary
 
 CODE = "code"
-_SCRIPT_WORTH = 1.0  # in languages
+_MERGES_PER_TOKEN = 2.5  # in a script's text, above its letters
+_SCRIPT_WORTH = 0.4  # in languages
 _LATIN_WORTH = 20.0  # in scripts; it covers the tokens without a script too
 _CODE_WORTH = 1.5  # against other Latin text, since no list speaks for code
-_UNLISTED = 0.5  # how much of its scripts' cost a language pays on top, for words beyond its list
+# How much of its script's cost a language pays on top of its list's. Latin's is shared by dozens.
+_UNLISTED, _UNLISTED_LATIN = 0.5, 0.12
 _DOUBLING = 0.01  # a text's price doubles when it has paid this share
 _REPRICE_EVERY = 200  # tokens
 
@@ -40,7 +42,12 @@ class Harm:
     """What has been paid so far, and what each further token would cost."""
 
     def __init__(
-        self, host: Vocabulary, costs: np.ndarray, texts: Sequence[Usage], limit: float | None
+        self,
+        host: Vocabulary,
+        costs: np.ndarray,
+        letters: np.ndarray,
+        texts: Sequence[Usage],
+        limit: float | None,
     ) -> None:
         """`costs` are the host's own estimates; `limit` is in percent, for all texts alike."""
         fallbacks, self._graph = host.fallbacks(), host.graph
@@ -55,14 +62,17 @@ class Harm:
         )
         costs = costs.copy()
         costs[list(host.reserved)] = 0
-        sums = np.maximum(np.bincount(group_of, costs), 1e-300)
+        sums = np.bincount(group_of, costs * ~letters) / _MERGES_PER_TOKEN
+        sums = np.maximum(sums, np.bincount(group_of, costs) / 100 + 1e-300)
         shared = np.isin(groups, ("Latin", CODE))
         worth = _SCRIPT_WORTH * np.where(shared, _LATIN_WORTH * sums / (sums[shared].sum() or 1), 1)
         worth[groups == CODE] *= _CODE_WORTH
         self._unlisted = np.zeros((len(groups), len(texts)))
         for column, text in enumerate(texts):
             written_in = np.bincount(group_of[text.tokens], text.shares, len(groups))
-            self._unlisted[:, column] = _UNLISTED * written_in * text.is_word_list
+            self._unlisted[:, column] = (
+                np.where(shared, _UNLISTED_LATIN, _UNLISTED) * written_in * text.is_word_list
+            )
         self._prior, self._row_of = costs / sums[group_of], group_of + len(texts)
 
         self.names = [text.name for text in texts]

@@ -80,9 +80,15 @@ def make_offer(
     sizes = Counter(pools)
     room = {s: sizes[s] - math.ceil(share * sizes[s] - 1e-9) for s, share in shares.items()}
     room |= {REST: rules.tail or len(host), NAMED: len(host)}
-    tiers, costs = _tiers(host, rules, shares, pools, evidence), host_costs(host, evidence)
+    lettered, costs = letters(host), host_costs(host, evidence)
+    tiers = _tiers(host, rules, shares, pools, evidence)
+    tiers[lettered & (tiers > _FREE)] = -1 if rules.least_harm else _LETTER
     tier, cost, spare = tiers.tolist(), costs.tolist(), tiers >= 0
-    harm = Harm(host, costs, evidence.usage, rules.max_change_percent) if evidence.usage else None
+    harm = (
+        Harm(host, costs, lettered, evidence.usage, rules.max_change_percent)
+        if evidence.usage
+        else None
+    )
     steering = harm if rules.least_harm else None
 
     def price(token: int) -> tuple[int, float, int]:
@@ -162,7 +168,6 @@ def _tiers(
     free = np.zeros(len(host), dtype=bool)
     free[[*evidence.dead, *evidence.untrained]] = True
     tiers[free & (tiers > _FREE)] = _FREE
-    tiers[letters(host) & (tiers > _FREE)] = -1 if rules.least_harm else _LETTER
     tiers[never | evidence.protected | (signs & (tiers != _DEMANDED))] = -1
     return tiers
 

@@ -17,6 +17,7 @@ GUARDED_FREQUENCY = 1e-7
 _RESOLUTION = 10_000  # keeps rare words' rare forms above zero in whole numbers
 # The shares of a word's uses: after a space, capitalised, and each of those with no space before.
 _SHARES = (0.83, 0.12, 0.02, 0.03)
+_GERMAN_SHARES = (0.5, 0.45, 0.01, 0.04)  # all but the commonest words are mostly nouns
 _UNSPACED = r"^[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Khmer}\p{Lao}\p{Myanmar}\p{Tibetan}]"
 _DOTTED_I = ("tr", "az")
 
@@ -45,7 +46,7 @@ def wordfreq_counts(
     weights = frequencies * NOMINAL_WORDS * _RESOLUTION
     rarest = weights.min(initial=1e18)
     words, weights = as_written((words, weights), language)
-    counts = _in_context(words, weights, True, every_form, code in _DOTTED_I)
+    counts = _in_context(words, weights, True, every_form, code)
     return _without_rare_forms(counts, rarest, every_form), NOMINAL_WORDS
 
 
@@ -57,14 +58,15 @@ def listed_counts(entries: Mapping[str, float], every_form: bool) -> tuple[WordC
     size = int(counts.sum()) if (counts == counts.round()).all() else NOMINAL_WORDS
     lower_case = all(word == word.lower() for word, _ in pairs)
     weights = counts * (NOMINAL_WORDS * _RESOLUTION / counts.sum())
-    forms = _in_context(words, weights, lower_case, every_form, False)
+    forms = _in_context(words, weights, lower_case, every_form, "")
     return _without_rare_forms(forms, weights.min(), every_form), size
 
 
 def _in_context(
-    words: pa.Array, weights: np.ndarray, capitalise: bool, every_form: bool, dotted_i: bool
+    words: pa.Array, weights: np.ndarray, capitalise: bool, every_form: bool, code: str
 ) -> WordCounts:
     """`every_form` is for guards, which must not miss a rare way of writing a word."""
+    dotted_i = code in _DOTTED_I
     fits = pc.less(pc.binary_length(words), MAX_CHUNK_BYTES)
     words, weights = words.filter(fits), weights[fits.to_numpy(zero_copy_only=False)]
     if every_form:  # case folding also turns ß into ss
@@ -79,7 +81,7 @@ def _in_context(
     unspaced = pc.match_substring_regex(words, _UNSPACED)
     space = pc.if_else(unspaced, *(pa.scalar(text, pa.large_string()) for text in ("", " ")))
     forms: list[pa.Array] = [_glued(space, words), _glued(space, capitals), words, capitals]
-    shares: Sequence[float] = _SHARES
+    shares: Sequence[float] = _GERMAN_SHARES if code == "de" else _SHARES
     if every_form:
         upper = pc.utf8_upper(pc.replace_substring(words, "i", "İ") if dotted_i else words)
         forms, shares = [*forms, _glued(space, upper), upper], [*shares, 0.001, 0.001]

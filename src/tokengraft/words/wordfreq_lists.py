@@ -1,6 +1,7 @@
 """`wordfreq` normalises its lists. What is mechanical is undone here, and the rest is named."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -82,6 +83,8 @@ def as_written(listed: Listed, language: str) -> Listed:
     # Case folding turns Greek's final sigma into a medial one, and takes ΐ apart.
     words = pc.replace_substring_regex(listed[0], "σ$", "ς")
     listed = (pc.utf8_normalize(words, "NFC") if code == "el" else words, listed[1])
+    if code in ("bn", "hi"):  # NFC takes a letter with a dot apart, which many keyboards do not
+        return _respelled(listed, "[\u093c\u09bc]", [(_with_dotted_letters, 0.5), (str, 0.5)])
     if code == "de":
         swiss = 0.95 if "ch" in rest else 0.05
         return _respelled(listed, "ss", [(_with_sharp_s, 1 - swiss), (str, swiss)])
@@ -105,6 +108,12 @@ def _respelled(listed: Listed, pattern: str, spellings: Spellings) -> Listed:
 
 def _replacing(old: str, new: str) -> Callable[[str], str]:
     return lambda word: word.replace(old, new)
+
+
+def _with_dotted_letters(word: str) -> str:
+    for letter in "\u0958\u0959\u095a\u095b\u095c\u095d\u095e\u09dc\u09dd\u09df":
+        word = word.replace(unicodedata.normalize("NFC", letter), letter)
+    return word
 
 
 def _with_sharp_s(word: str) -> str:

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache
 from importlib.metadata import version
 from itertools import chain
 from typing import Any
@@ -26,9 +26,9 @@ from tokengraft.unicode.languages import LANGUAGES
 from tokengraft.words.counts import WordCounts
 from tokengraft.words.forms import wordfreq_counts
 
-_METHOD = 1  # changes with anything that changes the cached figures
-_LEAST_FREQUENCY = 1e-6
-_BYTES_PER_ID = 8  # of each list; a small vocabulary has no token for a rare word
+_METHOD = 3  # changes with anything that changes the cached figures
+_SMALL_HOST = 10_000
+_short_list = cache(wordfreq_counts)
 _CARE_BYTES = 16_000_000
 
 
@@ -46,7 +46,7 @@ def language_usage(loaded: LoadedTokenizer, reader: CorpusReader) -> list[Usage]
 
         def measure(code: str) -> Usage:
             advance(1)
-            return meter(LANGUAGES[code], _frequent_words(code, _BYTES_PER_ID * len(host)))
+            return meter(LANGUAGES[code], _frequent_words(code, len(host)))
 
         usage = in_parallel(measure, LANGUAGES, reader.resources.threads)
     arrays: dict[str, Any] = {}
@@ -57,14 +57,11 @@ def language_usage(loaded: LoadedTokenizer, reader: CorpusReader) -> list[Usage]
     return usage
 
 
-def _frequent_words(code: str, size: int) -> WordCounts:
-    least = _LEAST_FREQUENCY if size > 100_000 else 100 * _LEAST_FREQUENCY
-    return _listed(code, least).head(size)
-
-
-@lru_cache(len(LANGUAGES))
-def _listed(code: str, least: float) -> WordCounts:
-    return wordfreq_counts(code, False, least)[0]
+def _frequent_words(code: str, ids: int) -> WordCounts:
+    """A small vocabulary has no token for a rare word. Deeper lists change little on large ones."""
+    return (
+        _short_list(code, False, 1e-4) if ids <= _SMALL_HOST else wordfreq_counts(code, False, 1e-6)
+    )[0]
 
 
 def care_usage(

@@ -20,15 +20,17 @@ from tokengraft.formats.loading import LoadedTokenizer, load_tokenizer
 from tokengraft.measure.gain_cap import SAMPLE_BYTES, gain_cap_warnings
 from tokengraft.model.untrained import untrained_tokens
 from tokengraft.progress import Progress
-from tokengraft.recipe import Donor, Recipe, Source
+from tokengraft.recipe import Donor, Recipe
 from tokengraft.recipe.objects import given
 from tokengraft.surgery.donors import Corpus, Supply
 from tokengraft.surgery.host import Host, check_host
 from tokengraft.surgery.survey import Hints, Survey, pruning_rules, survey
 from tokengraft.vocab import Pipeline
 from tokengraft.words.chunking import count_chunks
+from tokengraft.words.forms import wordfreq_counts
 from tokengraft.words.hygiene import spelling_warnings
 
+_KEPT_FREQUENCY = 3e-7  # of the words of `keep_languages`: some 60,000 in English
 _MEMORY_PER_SAMPLE_BYTE = 24
 _SMALL_CORPUS_BYTES = 200_000_000
 
@@ -56,10 +58,10 @@ def read_survey(
     with reader.progress.stage("read host"):
         host = host_of(loaded)
     cared, notes = care_usage(rules.care, host, reader)
-    kept = [*rules.protect_text, *(Source(wordfreq=code) for code in rules.keep_languages)]
-    lists = [*(donor.guard for donor in recipe.donors), kept]
+    lists = [*(donor.guard for donor in recipe.donors), rules.protect_text]
     read = [[read_kept(source, reader, host.engine) for source in sources] for sources in lists]
     *guards, protected = ([counts for counts, _, _ in sources] for sources in read)
+    protected += [wordfreq_counts(code, False, _KEPT_FREQUENCY)[0] for code in rules.keep_languages]
     used = {token for _, tokens, _ in chain(*read) for token in tokens}
     hints = Hints(guards, protected, used, untrained, loaded_grafts(loaded), [*usage, *cared])
     notes = sum((said for *_, said in chain(*read)), Notes(loaded.hashes) + notes)
