@@ -2,7 +2,7 @@
 
 from tokengraft.vocab.bpe import Bpe
 from tokengraft.vocab.bpe_encoder import BpeEncoder, missing_unit
-from tokengraft.vocab.engine import Engine
+from tokengraft.vocab.engine import Engine, Failed
 from tokengraft.vocab.guard import Guard, tokens_used
 from tokengraft.vocab.id_plan import IdPlan
 from tokengraft.vocab.lattice import ABSENT, Lattice, path_scores

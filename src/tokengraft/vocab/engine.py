@@ -1,15 +1,45 @@
 """The real `tokenizers` engine, which has the last word on what a tokenizer does."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, models
 
 from tokengraft.errors import InputError, first_line
 
 _BATCH_TEXTS = 10_000
 _GROUP = 128
 _BATCH_CHARACTERS = 500_000  # an encoding takes some hundred bytes per token
+
+
+class Failed(list[int]):
+    """The ids of a text that the model cannot spell: none, or only those of a part of it."""
+
+
+def is_panic(error: BaseException) -> bool:
+    """A panic in Rust is no `Exception`, and its class cannot be imported."""
+    return type(error).__name__ == "PanicException"
+
+
+@contextmanager
+def refusing_panics(name: str) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        if is_panic(error):
+            raise panic_refusal(name, error) from None
+        raise
+
+
+def panic_refusal(name: str, error: BaseException) -> InputError:
+    remedy = (
+        "A pattern in it backtracks without end. Simplify the pattern"
+        if "retry-limit" in str(error)
+        else "Check its normalizer, pre-tokenizer and decoder, or download it again"
+    )
+    return InputError(f"{name}: the tokenizers library crashes ({first_line(error)}). {remedy}.")
 
 
 def parse_tokenizer(source: bytes, name: str) -> Tokenizer:
@@ -29,6 +59,7 @@ class Engine:
     """A tokenizer that encodes whole texts, with no padding, truncation or dropout."""
 
     def __init__(self, source: bytes, name: str) -> None:
+        self.name = name
         self.tokenizer = tokenizer = parse_tokenizer(source, name)
         dropout = getattr(tokenizer.model, "dropout", None)
         self._configured = (tokenizer.padding, tokenizer.truncation, dropout)
@@ -52,25 +83,43 @@ class Engine:
         return list(self.iterate(texts))
 
     def iterate(self, texts: Sequence[str]) -> Iterator[list[int]]:
+        """The ids of each text. They are a `Failed` where the model cannot spell it."""
+        is_lost = cache(self._is_lost) if self._drops_unknown() else None
         for batch in _batches(texts):
-            try:
-                encodings = self.tokenizer.encode_batch_fast(batch, add_special_tokens=False)
-            except Exception:  # a model without its unknown token fails on unknown characters
-                yield from map(self._encode_or_nothing, batch)
-            else:
-                yield from (encoding.ids for encoding in encodings)
+            with refusing_panics(self.name):
+                try:
+                    encodings = self.tokenizer.encode_batch_fast(batch, add_special_tokens=False)
+                    rows: Iterator[list[int]] = (encoding.ids for encoding in encodings)
+                except Exception:  # a model without its unknown token fails on unknown characters
+                    rows = iter(list(map(self._encode_or_fail, batch)))
+            for text, ids in zip(batch, rows, strict=True):
+                yield Failed(ids) if is_lost and any(map(is_lost, set(text))) else ids
 
-    def _encode_or_nothing(self, text: str) -> list[int]:
+    def _encode_or_fail(self, text: str) -> list[int]:
         try:
             ids: list[int] = self.tokenizer.encode(text, add_special_tokens=False).ids
         except Exception:
-            return []
+            return Failed()
         return ids
+
+    def _drops_unknown(self) -> bool:
+        """A BPE with no unknown token and no bytes leaves out what it cannot spell, in silence."""
+        model, id_of = self.tokenizer.model, self.tokenizer.token_to_id
+        if not isinstance(model, models.BPE) or model.unk_token or model.byte_fallback:
+            return False
+        return id_of("\u0120") is None or id_of("\u010a") is None  # a space and a break as bytes
+
+    def _is_lost(self, character: str) -> bool:
+        normalizer = self.tokenizer.normalizer
+        with refusing_panics(self.name):
+            text = normalizer.normalize_str(character) if normalizer else character
+        return not character.isspace() and not all(c.isspace() or self.pieces(c) for c in text)
 
     def decode(self, encodings: Sequence[Sequence[int]]) -> list[str]:
         if self.tokenizer.decoder is None:  # the engine would put a space between all tokens
             return ["".join(map(self.tokenizer.id_to_token, ids)) for ids in encodings]
-        texts: list[str] = self.tokenizer.decode_batch(encodings, skip_special_tokens=False)
+        with refusing_panics(self.name):
+            texts: list[str] = self.tokenizer.decode_batch(encodings, skip_special_tokens=False)
         return texts
 
     def pieces(self, spelling: str) -> list[int]:
@@ -78,7 +127,7 @@ class Engine:
         try:
             return [piece.id for piece in self.tokenizer.model.tokenize(spelling)]
         except Exception:
-            return []
+            return Failed()
 
     def all_pieces(self, spellings: list[str]) -> list[list[int]]:
         """`pieces` of each, on every core."""

@@ -1,16 +1,18 @@
 """All of a tokenizer but its vocabulary and merges: the stages, and the model's options."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from tokengraft.arrays import Ragged
 from tokengraft.unicode.alphabet import Alphabet
-from tokengraft.vocab.engine import parse_tokenizer
+from tokengraft.vocab.engine import is_panic, panic_refusal, parse_tokenizer
+from tokengraft.vocab.runaway import runs_away
 
 Stage = Mapping[str, Any]
+Result = TypeVar("Result")
 
 
 def stages(component: Stage | None) -> Iterator[Stage]:
@@ -97,15 +99,21 @@ class Pipeline:
         tokenizer = parse_tokenizer(json.dumps(spec).encode(), "the pipeline")
         return tokenizer.normalizer, tokenizer.pre_tokenizer
 
+    def runaway_pattern(self) -> str | None:
+        """One of its regular expressions that backtracks without end, if there is any."""
+        settings = [step.get("pattern") for step in (*self.normalizers, *self.splitters)]
+        patterns = (each.get("Regex") for each in settings if isinstance(each, dict))
+        return next((p for p in patterns if isinstance(p, str) and runs_away(p)), None)
+
     def normalize(self, text: str) -> str:
-        return text if self._front[0] is None else self._front[0].normalize_str(text)
+        return text if self._front[0] is None else _run(self._front[0].normalize_str, text)
 
     def spellings(self, text: str) -> list[str]:
         """The pre-tokens of a text, as the model receives them."""
         text = self.normalize(text)
         if self._front[1] is None:
             return [text] if text else []
-        return [piece for piece, _ in self._front[1].pre_tokenize_str(text)]
+        return [piece for piece, _ in _run(self._front[1].pre_tokenize_str, text)]
 
     def pre_tokens(self, text: str) -> list[bytes]:
         """The pre-tokens of a text, as text. Marked alphabets show where words start and end."""
@@ -129,6 +137,15 @@ class Pipeline:
 
     def keeps_together(self, first: str, second: str) -> bool:
         return len(self.spellings(first + second)) == 1
+
+
+def _run(stage: Callable[[str], Result], text: str) -> Result:
+    try:  # a context manager would cost as much as the call
+        return stage(text)
+    except BaseException as error:
+        if is_panic(error):
+            raise panic_refusal("The tokenizer's pipeline", error) from None
+        raise
 
 
 def _renumbered(value: Any, ids: Mapping[str, int]) -> Any:

@@ -29,11 +29,30 @@ DEEPSEEK3 = (
     "[!\"#$%&'()*+,\\-./:;<=>?@\\[\\\\\\]^_`{|}~][A-Za-z]+|[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+"
     "| ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+",
 )
+QWEN35 = QWEN2.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")
+_FAR_EAST = "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+"
+# DeepSeek lists its letters one by one. They are those with a case, less these.
+_UNLISTED = (
+    "\u0560-\u0588\u10c7-\u10ff\u1c80-\u1c8a\u2d00-\u2d2d\ua790-\ua7fa\uab30-\uab68"
+    "\U00010570-\U000105bc\U00010d50-\U00010d85\U00016e40-\U0001df2a"
+)
+DEEPSEEK_CODER = ("[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", _FAR_EAST, r"\p{N}")
+DEEPSEEK_LLM = (
+    "[\r\n]",
+    rf"\s?[\p{{Lu}}\p{{Ll}}\p{{Lt}}&&[^{_UNLISTED}]]+",
+    "\\s?[!-/:-~\uff01-\uff0f\uff1a-\uff5e\u2018-\u201f\u3000-\u3002]+",
+    r"\s+$",
+    _FAR_EAST,
+    r"\p{N}+",
+)
+FALCON = (r"[\p{P}$+<=>^~|`]+", GPT2, "[0-9][0-9][0-9]")
+LLAMA_CPP_DEFAULT = (r"[\p{P}$+<=>^~|]+", GPT2, r"\p{N}+", "[0-9][0-9][0-9]")
 BY_NAME = {
     **dict.fromkeys(("gpt2", "r50k_base", "p50k_base"), GPT2),
     **dict.fromkeys(("llama3", "cl100k_base", "cl100k"), LLAMA3),
     **dict.fromkeys(("llama4", "o200k_base", "o200k"), O200K),
     **dict.fromkeys(("qwen2", "qwen3", "qwen"), QWEN2),
+    "qwen35": QWEN35,
     "smollm": GPT2_AFTER_DIGITS,
     "tekken": TEKKEN,
 }
