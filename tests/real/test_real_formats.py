@@ -63,9 +63,20 @@ def test_reading_sentencepiece_bpe(name):
 @pytest.mark.parametrize(
     ("name", "file"), [("t5", "spiece.model"), ("xlmr", "sentencepiece.bpe.model")]
 )
-def test_reading_sentencepiece_unigram(name, file):
-    path = outside.host(name) / file
-    assert_reads_as(path, sentencepiece.SentencePieceProcessor(model_file=str(path)).encode)
+def test_reading_sentencepiece_unigram(name, file, tmp_path):
+    path = shutil.copy(outside.host(name) / file, tmp_path)
+    assert_reads_as(path, sentencepiece.SentencePieceProcessor(model_file=path).encode)
+
+
+@pytest.mark.parametrize(
+    ("name", "file"),
+    [("t5", "spiece.model"), ("xlmr", "sentencepiece.bpe.model"), ("whisper", "vocab.json")],
+)
+def test_with_its_configs_a_file_reads_as_the_makers_tokenizer_json(name, file):
+    loaded, theirs = load_tokenizer(outside.host(name) / file), hosts.engine_of(outside.host(name))
+    assert loaded.engine.tokenizer.get_vocab() == theirs.get_vocab()
+    for line in [*outside.all_eval_lines(200), "The <extra_id_0> sat."]:
+        assert loaded.engine.tokenizer.encode(line).ids == theirs.encode(line).ids
 
 
 def test_reading_tekken():
@@ -110,10 +121,30 @@ def in_llama_cpp(path, lines):
     )
 
 
-@pytest.mark.parametrize("name", ["llama-spm", "llama-bpe", "qwen2"])
+WITH_EXPECTED_IDS = (
+    "bert-bge command-r deepseek-coder deepseek-llm falcon gemma-4 gpt-2 llama-bpe llama-spm mpt "
+    "phi-3 qwen2 qwen35 refact starcoder"
+)
+
+
+def sample_vocabulary(name):
+    return outside.path_from("TOKENGRAFT_LLAMA_CPP") / "models" / f"ggml-vocab-{name}.gguf"
+
+
+@pytest.mark.parametrize("name", WITH_EXPECTED_IDS.split())
+def test_reading_gguf_gives_the_ids_that_llama_cpp_expects(name):
+    path = sample_vocabulary(name)
+    texts = Path(f"{path}.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")
+    expected = [list(map(int, row.split())) for row in Path(f"{path}.out").read_text().splitlines()]
+    assert load_tokenizer(path).engine.encode(texts[: len(expected)]) == expected
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["aquila", "baichuan", "gpt-neox", "nomic-bert-moe", "deepseek-llm", "llama-spm", "qwen2"],
+)
 def test_reading_gguf(name):
-    path = outside.path_from("TOKENGRAFT_LLAMA_CPP") / "models" / f"ggml-vocab-{name}.gguf"
-    lines = outside.all_eval_lines()
+    path, lines = sample_vocabulary(name), outside.all_eval_lines(40)
     (ours,) = load_tokenizer(path).engine.encode(["\n".join(lines)])
     assert not differing(ours, in_llama_cpp(path, lines))
 

@@ -1,17 +1,18 @@
 """`export`: a tokenizer for another runtime, checked against that runtime."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from tokengraft.commands.shared.inputs import local_paths, source_paths, tokenizer_paths
+from tokengraft.commands.shared.loaders import check_host_reading
 from tokengraft.corpus.reading import read_held_out
 from tokengraft.errors import InputError
 from tokengraft.files import OutputFile, OutputFolder, write_files
 from tokengraft.formats.gguf_vocabulary import write_gguf, write_into_gguf
 from tokengraft.formats.loading import LoadedTokenizer, TokenizerInput, load_tokenizer
-from tokengraft.formats.pipelines import InexactError, patterns_of, unicode_form
+from tokengraft.formats.pipelines import InexactError, Spacing, patterns_of, unicode_form
 from tokengraft.formats.rank_files import rank_map_path, write_rank_file
 from tokengraft.formats.sentencepiece_model import write_sentencepiece
 from tokengraft.formats.vocab_files import write_vocab_merges
@@ -78,7 +79,7 @@ def export(
         format=format,
         checked_with=_RUNTIMES[format] if runtime else None,
         texts_checked=len(texts) if runtime else 0,
-        warnings=warnings,
+        warnings=[*check_host_reading(loaded, lines), *warnings],
     )
 
 
@@ -100,7 +101,9 @@ def _write(
     )
     if format_ == "sentencepiece":
         staged.write_bytes(write_sentencepiece(vocabulary, loaded.side_files))
-        return runtimes.sentencepiece_runtime(staged), []
+        return runtimes.sentencepiece_runtime(staged.read_bytes()), Spacing.of(vocabulary).warnings(
+            vocabulary.pipeline
+        )
     if format_ == "tiktoken":
         ranks, rank_map = write_rank_file(vocabulary)
         staged.write_bytes(ranks)
@@ -110,12 +113,18 @@ def _write(
         warnings = [f"Ranks are not ids. Map them through rank_to_id in {beside.path}."]
     else:
         if into:
-            write_into_gguf(vocabulary, Path(into), staged)
+            warnings = [
+                f"Only the vocabulary was replaced: {into} must hold weights from `embed` or "
+                "later.",
+                *write_into_gguf(vocabulary, loaded.side_files, Path(into), staged),
+            ]
         else:
             write_gguf(vocabulary, loaded.side_files, staged)
+            warnings = []
         runtime = runtimes.llama_cpp_runtime(staged)
-        rows = f"Only the vocabulary was replaced: {into} must hold weights from `embed` or later."
-        warnings = [rows] if into else []
+        if not vocabulary.alphabet.byte_level:
+            with suppress(InexactError):  # the model that it goes into has a pipeline of its own
+                warnings += Spacing.of(vocabulary).warnings(vocabulary.pipeline)
     if vocabulary.alphabet.byte_level and (form := unicode_form(vocabulary)):
         warnings.append(
             f"That runtime does not normalize. Give it text in {form}, as for the host."

@@ -1,5 +1,7 @@
 """A tokenizer as the `tokenizer.ggml.*` keys of a GGUF file."""
 
+import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ from tokengraft.formats.gguf_container import GgufHeader, read_header
 from tokengraft.formats.pipelines import (
     SPACE_MARK,
     InexactError,
+    Reading,
     Spacing,
     Spec,
     added_token,
@@ -18,31 +21,42 @@ from tokengraft.formats.pipelines import (
     framing,
     patterns_of,
     resolve_pattern,
+    spaced_settings,
     unicode_form,
 )
 from tokengraft.formats.priorities import refuse_joinable
 from tokengraft.formats.scored_pieces import PieceType, ScoredPieces, padded_spellings, piece_types
-from tokengraft.formats.side_files import SideFiles
+from tokengraft.formats.side_files import DEFAULT, SideFiles
 from tokengraft.formats.tokenizer_json import merge_names
 from tokengraft.formats.vocab_files import read_wordpieces
 from tokengraft.unicode.display import visible
 from tokengraft.vocab import Vocabulary, split_patterns
 
 _KEY = "tokenizer.ggml."
+_TEMPLATE = "tokenizer.chat_template"
 _ROLES = {"bos_token": "bos", "eos_token": "eos", "unk_token": "unknown", "pad_token": "padding"}
 # llama.cpp knows split patterns by name. For writing, the first name of each counts.
-_PRE_TOKENIZERS = {
-    **dict.fromkeys(("gpt-2", "mpt", "olmo", "roberta-bpe", "phi-2"), (split_patterns.GPT2,)),
-    **dict.fromkeys(("llama-bpe", "llama3", "llama-v3", "dbrx"), (split_patterns.LLAMA3,)),
-    **dict.fromkeys(("qwen2", "deepseek-r1-qwen", "stablelm2"), (split_patterns.QWEN2,)),
-    **dict.fromkeys(("gpt-4o", "llama4"), (split_patterns.O200K,)),
-    **dict.fromkeys(
-        ("smollm", "command-r", "starcoder", "refact"), (split_patterns.GPT2_AFTER_DIGITS,)
-    ),
-    "tekken": (split_patterns.TEKKEN,),
-    "deepseek-v3": split_patterns.DEEPSEEK3,
+_LLAMA3 = "llama-bpe llama3 llama-v3 falcon3 falcon-h1 lfm2"
+_PRE_TOKENIZERS: dict[str, tuple[str, ...]] = {
+    name: patterns
+    for names, patterns in (
+        ("gpt-2 mpt olmo roberta-bpe phi-2 jais modern-bert exaone4", (split_patterns.GPT2,)),
+        (f"{_LLAMA3} dbrx smaug-bpe chatglm-bpe glm4", (split_patterns.LLAMA3,)),
+        ("qwen2 deepseek-r1-qwen stablelm2 hunyuan", (split_patterns.QWEN2,)),
+        ("qwen35", (split_patterns.QWEN35,)),
+        ("gpt-4o llama4 minimax-m2", (split_patterns.O200K,)),
+        ("smollm command-r starcoder refact codeshell exaone", (split_patterns.GPT2_AFTER_DIGITS,)),
+        ("tekken pixtral", (split_patterns.TEKKEN,)),
+        ("deepseek-v3 hunyuan-dense", split_patterns.DEEPSEEK3),
+        ("deepseek-coder", split_patterns.DEEPSEEK_CODER),
+        ("deepseek-llm", split_patterns.DEEPSEEK_LLM),
+        ("falcon", split_patterns.FALCON),
+        ("default", split_patterns.LLAMA_CPP_DEFAULT),
+    )
+    for name in names.split()
 }
-_LOOKS_UP_WORDS = ("llama-bpe", "llama3", "llama-v3", "tekken")
+_ADDS_BOS = f"{_LLAMA3} tekken pixtral".split()
+_LOOKS_UP_WORDS = (*_ADDS_BOS, "glm4")
 
 
 def _tokenizer_keys(header: GgufHeader) -> dict[str, Any]:
@@ -54,21 +68,32 @@ def _tokenizer_keys(header: GgufHeader) -> dict[str, Any]:
     return keys
 
 
-def read_gguf(path: Path, pattern: str | None) -> tuple[Spec, dict[str, str]]:
-    """The tokenizer, and what belongs in its config."""
+def read_gguf(path: Path, pattern: str | None) -> Reading:
     header = read_header(path)
     keys = _tokenizer_keys(header)
     tokens, model = keys["tokens"], keys.get("model")
     types = np.asarray(keys.get("token_type", [PieceType.NORMAL] * len(tokens))).tolist()
+    warnings = []
     if model in ("llama", "t5"):
         spacing = Spacing(
             keys.get("add_space_prefix", model == "llama"),
             keys.get("remove_extra_whitespaces", False),
             bytes(keys.get("precompiled_charsmap", b"")),
         )
-        spec = ScoredPieces(model == "t5", tokens, keys["scores"].tolist(), types).to_spec(spacing)
+        pieces = ScoredPieces(model == "t5", tokens, keys["scores"].tolist(), types)
+        spec, warnings = pieces.to_spec(spacing), pieces.warnings(path.name)
     elif model == "gpt2":
         spec = _read_byte_level(path, keys, types, pattern)
+        if not pattern and keys.get("pre", "default") == "default":
+            warnings.append(
+                f"{path.name} does not say how text is split, so it is split as llama.cpp then "
+                "does. Give the model's own pattern with --pattern (`pattern` in a recipe)."
+            )
+    elif model == "gemma4":  # characters and byte tokens as in SentencePiece, but with merges
+        unknown = tokens[keys["unknown_token_id"]] if "unknown_token_id" in keys else None
+        merging = _merging(keys, unk_token=unknown, fuse_unk=True, byte_fallback=True)
+        spec = spaced_settings(merging, Spacing(leading_space=False))
+        spec["added_tokens"] = _added_tokens(tokens, types)
     elif model == "bert":  # there a mark starts a word, where WordPiece marks what continues one
         marked = (
             t[1:] if t[:1] == SPACE_MARK else t if t[:1] + t[-1:] == "[]" else "##" + t
@@ -81,47 +106,77 @@ def read_gguf(path: Path, pattern: str | None) -> tuple[Spec, dict[str, str]]:
             "tokenizer.json."
         )
     ids = {role: keys.get(f"{name}_token_id", len(tokens)) for role, name in _ROLES.items()}
-    config = {role: tokens[index] for role, index in ids.items() if index < len(tokens)}
+    config: dict[str, Any] = {
+        role: tokens[index] for role, index in ids.items() if index < len(tokens)
+    }
     if model != "bert":
-        adds_bos = keys.get("add_bos_token", model == "llama" or keys.get("pre") in _LOOKS_UP_WORDS)
-        adds = {"bos_token": adds_bos, "eos_token": keys.get("add_eos_token")}
+        adds_bos = keys.get("add_bos_token", model == "llama" or keys.get("pre") in _ADDS_BOS)
+        adds = {"bos_token": adds_bos, "eos_token": keys.get("add_eos_token", model == "t5")}
         sides = (
             [(config[r], ids[r])] if wanted and r in config else [] for r, wanted in adds.items()
         )
         spec["post_processor"] = framing(*sides)
-    if template := header.values.get("tokenizer.chat_template"):
-        config["chat_template"] = template
-    return spec, config
+    templates = _templates(header)
+    if templates.keys() - {DEFAULT}:
+        config["chat_template"] = [{"name": n, "template": t} for n, t in templates.items()]
+    elif templates:
+        config["chat_template"] = templates[DEFAULT]
+    return Reading(spec, config, warnings)
+
+
+def _templates(header: GgufHeader) -> dict[str, str]:
+    return {
+        key[len(_TEMPLATE) + 1 :] or DEFAULT: text
+        for key, text in header.values.items()
+        if f"{key}.".startswith(f"{_TEMPLATE}.") and text
+    }
+
+
+def _template_keys(templates: Mapping[str, str]) -> dict[str, Any]:
+    """As llama.cpp's converter stores them."""
+    others = {re.sub("[^A-Za-z0-9]", "_", n): t for n, t in templates.items() if n != DEFAULT}
+    keys: dict[str, Any] = {f"{_TEMPLATE}.{name}": text for name, text in others.items()}
+    keys |= {f"{_TEMPLATE}s": list(others)} if others else {}
+    return keys | ({_TEMPLATE: templates[DEFAULT]} if DEFAULT in templates else {})
 
 
 def _read_byte_level(
     path: Path, keys: dict[str, Any], types: list[int], pattern: str | None
 ) -> Spec:
-    name, tokens = keys.get("pre"), keys["tokens"]
+    name, tokens = keys.get("pre", "default"), keys["tokens"]
     if not pattern and name not in _PRE_TOKENIZERS:
         raise InputError(
             f"{path} splits text by '{visible(str(name))}', which is not known here. Give the "
             "pattern with --pattern (`pattern` in a recipe)."
         )
-    vocab = {token: index for index, token in enumerate(tokens)}
-    model = bpe(vocab=vocab, merges=keys["merges"], ignore_merges=name in _LOOKS_UP_WORDS)
     spec = byte_level_settings(
-        [resolve_pattern(pattern)] if pattern else _PRE_TOKENIZERS[str(name)], model
+        [resolve_pattern(pattern)] if pattern else _PRE_TOKENIZERS[name],
+        _merging(keys, ignore_merges=name in _LOOKS_UP_WORDS),
     )
-    spec["added_tokens"] = [
+    return {**spec, "added_tokens": _added_tokens(tokens, types)}
+
+
+def _merging(keys: dict[str, Any], **options: Any) -> Spec:
+    vocab = {token: index for index, token in enumerate(keys["tokens"])}
+    # Of duplicate merges llama.cpp takes the first, and `tokenizers` would take the last.
+    return bpe(vocab=vocab, merges=list(dict.fromkeys(keys["merges"])), **options)
+
+
+def _added_tokens(tokens: list[str], types: list[int]) -> list[Spec]:
+    return [
         added_token(index, token, special=kind != PieceType.USER_DEFINED)
         for index, (token, kind) in enumerate(zip(tokens, types, strict=True))
-        if kind in (PieceType.CONTROL, PieceType.USER_DEFINED, PieceType.UNUSED)
+        if kind not in (PieceType.NORMAL, PieceType.BYTE)
     ]
-    return spec
 
 
-def _vocabulary_keys(vocabulary: Vocabulary) -> dict[str, Any]:
-    if vocabulary.alphabet.byte_level:
+def _vocabulary_keys(vocabulary: Vocabulary, like: object = None) -> dict[str, Any]:
+    """`like` is the kind of the vocabulary that these keys will replace."""
+    if vocabulary.alphabet.byte_level or like == "gemma4":
         merges = list(map(" ".join, merge_names(vocabulary)))
         types = list(map(int, piece_types(vocabulary)))
         return {
-            "model": "gpt2",
+            "model": "gpt2" if vocabulary.alphabet.byte_level else like,
             "tokens": padded_spellings(vocabulary),
             "token_type": types,
             "merges": merges,
@@ -177,15 +232,18 @@ def write_gguf(vocabulary: Vocabulary, side_files: SideFiles, output: Path) -> N
             "SpecialToken" in f[edge] for f in frames
         )
     other = {"general.architecture": "llama", "general.name": "vocabulary"}
-    if templates := side_files.chat_templates:
-        other["tokenizer.chat_template"] = templates[0]
-    _write(GgufHeader(None, {}, {}), output, keys, other)
+    _write(
+        GgufHeader(None, {}, {}), output, keys, other | _template_keys(side_files.named_templates)
+    )
 
 
-def write_into_gguf(vocabulary: Vocabulary, model: Path, output: Path) -> None:
-    """A copy of a model of the same host, with this vocabulary in place of its own."""
+def write_into_gguf(
+    vocabulary: Vocabulary, side_files: SideFiles, model: Path, output: Path
+) -> list[str]:
+    """A copy of a model of the same host, with this vocabulary and the templates that it lacks."""
     header = read_header(model)
-    old, keys = _tokenizer_keys(header), _vocabulary_keys(vocabulary)
+    old = _tokenizer_keys(header)
+    keys = _vocabulary_keys(vocabulary, old.get("model"))
     if (
         header.tensor_count
         and header.data_start + header.last_tensor_offset >= model.stat().st_size
@@ -210,4 +268,10 @@ def write_into_gguf(vocabulary: Vocabulary, model: Path, output: Path) -> None:
         for index in range(min(size, len(vocabulary))) if key == "scores" else ordinary:
             merged[index] = keys[key][index]
         keys[key] = merged
-    _write(header, output, keys, {})
+    theirs, ours = _templates(header), side_files.named_templates
+    _write(header, output, keys, _template_keys(ours | theirs))
+    return [
+        f"{model} has another chat template '{name}' than the tokenizer, and keeps its own."
+        for name in theirs
+        if ours.get(name, theirs[name]).split() != theirs[name].split()
+    ]

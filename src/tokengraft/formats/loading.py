@@ -12,8 +12,10 @@ from typing import Any
 from tokengraft.errors import InputError
 from tokengraft.files import dump_json, json_as_utf8, locate, parse_json, read_limited
 from tokengraft.formats.objects import save_object
+from tokengraft.formats.original import Original
 from tokengraft.formats.side_files import SIDE_PATTERNS, SideFiles
 from tokengraft.formats.tokenizer_json import Fault, read_vocabulary
+from tokengraft.unicode.display import visible
 from tokengraft.vocab import Engine, Vocabulary
 
 TOKENIZER = "tokenizer.json"
@@ -34,6 +36,8 @@ class LoadedTokenizer:
     source: bytes = field(repr=False)  # as tokenizer.json
     side_files: SideFiles
     shipped: Mapping[str, Path]  # its other vocabulary files, by name
+    warnings: Sequence[str] = ()  # where it could not be read exactly
+    original: Original | None = None  # unless it is a tokenizer.json
 
     @cached_property
     def engine(self) -> Engine:
@@ -75,8 +79,20 @@ def _load(location: Path, name: str, pattern: str | None, broken_ok: bool) -> Lo
     # A file by any other name may lie in a folder whose other files are not its own.
     at_home = location.is_dir() or any(path.match(known) for known in VOCABULARY_PATTERNS)
     side_files = SideFiles.read(path.parent) if at_home else SideFiles()
-    source, spec, side_files = _read_any(path, side_files, pattern)
+    source, spec = _read_file(path)
+    warnings, original = list[str](), None
+    if spec is None or (isinstance(spec, dict) and not isinstance(spec.get("model"), dict)):
+        from tokengraft.formats.readers import convert
+
+        reading, original = convert(path, source, spec, side_files, pattern)
+        source, spec, warnings = dump_json(reading.spec), reading.spec, [*reading.warnings]
+        side_files = side_files.with_config(**reading.config) if reading.config else side_files
     vocabulary, faults = read_vocabulary(spec, str(path))
+    if runaway := vocabulary.pipeline.runaway_pattern():
+        raise InputError(
+            f"{path}: the pattern '{visible(runaway[:80])}' backtracks without end on a run of "
+            "like characters. Take out the repeat within a repeat, or give another pattern."
+        )
     fatal = next((fault for fault in faults if fault.fatal), None)
     if fatal and not broken_ok:
         raise InputError(
@@ -87,7 +103,9 @@ def _load(location: Path, name: str, pattern: str | None, broken_ok: bool) -> Lo
     own = [path] if at_home and path.name != TOKENIZER else []
     own += [path.with_name("merges.txt")] if path.name == "vocab.json" else []
     shipped = {f.name: f for f in (*own, *(f for p in copies for f in sorted(path.parent.glob(p))))}
-    return LoadedTokenizer(name, path, vocabulary, faults, source, side_files, shipped)
+    return LoadedTokenizer(
+        name, path, vocabulary, faults, source, side_files, shipped, warnings, original
+    )
 
 
 def _main_file(folder: Path, name: str) -> Path:
@@ -99,10 +117,8 @@ def _main_file(folder: Path, name: str) -> Path:
     )
 
 
-def _read_any(
-    path: Path, side_files: SideFiles, pattern: str | None
-) -> tuple[bytes, Any, SideFiles]:
-    """A file as tokenizer.json, in bytes and parsed. Its content decides what it is."""
+def _read_file(path: Path) -> tuple[bytes, Any]:
+    """A file's bytes, unless it is a GGUF, and their value if they are JSON."""
     data, parsed = b"", None
     if not _starts_with(path, b"GGUF"):
         data = json_as_utf8(read_limited(path, MAX_TOKENIZER_BYTES), str(path))
@@ -110,13 +126,7 @@ def _read_any(
             raise InputError(f"{path} is empty. Download or save it again.")
     if data[:100].lstrip().startswith(b"{") or (path.suffix == ".json" and data[:1] == b"["):
         parsed = parse_json(data, str(path))
-        if not isinstance(parsed, dict) or isinstance(parsed.get("model"), dict):
-            return data, parsed, side_files
-
-    from tokengraft.formats.readers import convert
-
-    spec, side_files = convert(path, data, parsed, side_files, pattern)
-    return dump_json(spec), spec, side_files
+    return data, parsed
 
 
 def _starts_with(path: Path, magic: bytes) -> bool:

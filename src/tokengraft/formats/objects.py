@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from tokengraft.errors import InputError, first_line
 from tokengraft.files import write_files
+from tokengraft.formats.auto_tokenizer import UnopenedError, open_in_transformers
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,17 +19,13 @@ class TokenizerFiles:
 
     def to_transformers(self) -> Any:
         """A new transformers tokenizer, with the host's special tokens and chat template."""
-        from transformers import AutoTokenizer
-
-        with TemporaryDirectory() as folder:
-            write_files(Path(folder), self.files)
-            try:
-                return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-            except Exception as error:  # its failures share no base class
-                raise InputError(
-                    f"transformers cannot open {self.name} ({first_line(error)}). Save it, and "
-                    "load it as you load the host."
-                ) from None
+        try:
+            return open_in_transformers(self.files)
+        except UnopenedError as error:
+            raise InputError(
+                f"transformers cannot open {self.name} ({error}). Save it, and load it as you "
+                "load the host."
+            ) from None
 
 
 def save_object(tokenizer: Any, folder: Path) -> str:

@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokengraft.errors import InputError, suggestion
 from tokengraft.formats.tokenizer_json import MAX_TOKEN_CHARACTERS
@@ -84,6 +84,14 @@ def unicode_form(vocabulary: Vocabulary) -> str | None:
     return kinds[0] if kinds else None
 
 
+class Reading(NamedTuple):
+    """What a file of another format says."""
+
+    spec: Spec
+    config: Mapping[str, Any] = {}  # for the keys that its config lacks
+    warnings: Sequence[str] = ()
+
+
 class InexactError(Exception):
     """A format cannot hold this tokenizer. The message completes "cannot be exported, since"."""
 
@@ -120,6 +128,23 @@ class Spacing:
             elif pattern != {"String": " "}:
                 raise InexactError(f"its {kind} step has no counterpart there")
         return cls(leading, squeezes, character_map)
+
+    def warnings(self, pipeline: Pipeline) -> list[str]:
+        """Where a pipeline treats spaces in a way that these settings cannot express."""
+        own = Pipeline(spaced_settings(bpe(), self))
+        return [
+            f"That runtime gives other ids for text that {kind}, since it has no setting for what "
+            f"this tokenizer does there. {remedy}"
+            for text, kind, remedy in _SPACE_CASES
+            if "".join(own.spellings(text)) != "".join(pipeline.spellings(text))
+        ]
+
+
+_SPACE_CASES = (
+    (" a", "begins with a space", "Take that space off first."),
+    ("a ", "ends with a space", "Take that space off first."),
+    ("a  a", "has two spaces in a row", "Join them first."),
+)
 
 
 _MARK = r"[\p{Mn}&&[^\x{0C00}-\x{0DFF}]]"  # less the scripts in which two marks compose

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tokengraft.errors import InputError
-from tokengraft.files import dump_json, read_json
+from tokengraft.files import check_version, dump_json, read_json
 from tokengraft.formats.pipelines import (
     InexactError,
     Spec,
@@ -27,7 +27,7 @@ from tokengraft.unicode.alphabet import Alphabet
 from tokengraft.vocab import Vocabulary
 
 RANK_MAP_VERSION = 1
-_RANK_LINE = re.compile(rb"([A-Za-z0-9+/]+=*)[ \t]+(\d{1,9})\s*")
+_RANK_LINE = re.compile(rb"([A-Za-z0-9+/]+=*|=)[ \t]+(\d{1,9})\s*")
 # Tekken files before v7 leave the names of their special tokens to the library.
 _TEKKEN_SPECIALS = (
     "<unk> <s> </s> [INST] [/INST] [AVAILABLE_TOOLS] [/AVAILABLE_TOOLS] [TOOL_RESULTS] "
@@ -47,23 +47,14 @@ def rank_map_path(ranks: Path) -> Path:
 def read_rank_file(path: Path, data: bytes, pattern: str | None) -> Spec:
     beside = rank_map_path(path)
     extra = read_json(beside, 1 << 26) if beside.is_file() else {}
-    if extra.get("format_version", 1) > RANK_MAP_VERSION:
-        raise InputError(f"{beside} has version {extra['format_version']}. Upgrade tokengraft.")
+    check_version(extra, beside, RANK_MAP_VERSION)
     if not (pattern or extra.get("pattern")):
         raise InputError(
             f"{path} is a tiktoken rank file, which does not say how text is split. Give the "
             "pattern with --pattern (`pattern` in a recipe): llama3, llama4, cl100k_base, "
             "o200k_base, qwen2, gpt2 or a regular expression."
         )
-    by_rank = {}
-    for number, line in enumerate(data.split(b"\n"), 1):
-        if line.strip():
-            rank, token = _rank_and_token(line.strip(), f"{path}, line {number:,}")
-            if rank in by_rank:
-                raise InputError(
-                    f"{path}, line {number:,}: rank {rank} comes twice. Download it again."
-                )
-            by_rank[rank] = token
+    by_rank = read_ranks(path, data)
     ranks = sorted(by_rank)
     ids = [extra["rank_to_id"][rank] for rank in ranks] if "rank_to_id" in extra else ranks
     spec = _spec(
@@ -76,10 +67,24 @@ def read_rank_file(path: Path, data: bytes, pattern: str | None) -> Spec:
     return spec | ({"normalizer": {"type": extra["normalizer"]}} if extra.get("normalizer") else {})
 
 
+def read_ranks(path: Path, data: bytes) -> dict[int, bytes]:
+    by_rank = {}
+    for number, line in enumerate(data.split(b"\n"), 1):
+        if line.strip():
+            rank, token = _rank_and_token(line.strip(), f"{path}, line {number:,}")
+            if rank in by_rank:
+                raise InputError(
+                    f"{path}, line {number:,}: rank {rank} comes twice. Download it again."
+                )
+            by_rank[rank] = token
+    return by_rank
+
+
 def _rank_and_token(line: bytes, place: str) -> tuple[int, bytes]:
     try:
         if match := _RANK_LINE.fullmatch(line):
-            return int(match[2]), base64.b64decode(match[1], validate=True)
+            is_empty = match[1] == b"="  # as Whisper spells its empty token
+            return int(match[2]), b"" if is_empty else base64.b64decode(match[1], validate=True)
     except binascii.Error:
         pass
     raise InputError(

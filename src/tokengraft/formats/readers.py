@@ -1,55 +1,112 @@
 """Telling the other tokenizer formats apart by their content, and reading them."""
 
+import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tokengraft.errors import InputError, first_line
+from tokengraft.formats.auto_tokenizer import UnopenedError, open_in_transformers
 from tokengraft.formats.gguf_vocabulary import read_gguf
-from tokengraft.formats.pipelines import Spec, added_token
+from tokengraft.formats.original import Original
+from tokengraft.formats.pipelines import Reading, Spec, added_token
 from tokengraft.formats.rank_files import is_rank_file, read_rank_file, read_tekken
 from tokengraft.formats.sentencepiece_model import is_sentencepiece, read_sentencepiece
 from tokengraft.formats.side_files import CONFIG, SideFiles
 from tokengraft.formats.vocab_files import (
     BERT_ROLES,
+    MERGES,
     read_vocab_merges,
     read_wordpieces,
     text_lines,
 )
 from tokengraft.unicode.display import visible
 
+# A tokenizer class may renumber these, add tokens to them and wrap them in its own pipeline.
+_READ_BY_CLASSES = ("sentencepiece", "vocab-merges", "wordpieces")
+
 
 def convert(
     path: Path, data: bytes, parsed: Any, side_files: SideFiles, pattern: str | None
-) -> tuple[Spec, SideFiles]:
+) -> tuple[Reading, Original]:
     """A file as the content of a tokenizer.json. `data` is empty for a GGUF, which is mapped."""
     try:
-        spec, config = _read(path, data, parsed, side_files, pattern)
-        _add_configured_tokens(spec, side_files)
+        format_, reading = _read(path, data, parsed, side_files, pattern)
+        own_tokens = set(_ids(reading.spec))
+        _add_configured_tokens(reading.spec, side_files)
     except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
         problem = f"{type(error).__name__}: {visible(first_line(error))}"
         raise InputError(f"{path} is a damaged tokenizer ({problem}). Download it again.") from None
-    return spec, side_files.with_config(**config) if config else side_files
+    original = Original(format_, path, data, pattern)
+    overruled = pattern and format_ == "vocab-merges"
+    if format_ in _READ_BY_CLASSES and side_files.names_a_class and not overruled:
+        try:
+            return _through_class(reading, original, side_files, own_tokens)
+        except UnopenedError as error:
+            warning = (
+                f"{path.name} is read by itself, since transformers cannot read it with the "
+                f"configs beside it ({error}). The model's own tokenizer class may give other ids."
+            )
+            reading = reading._replace(warnings=[*reading.warnings, warning])
+    return reading, original
+
+
+def _through_class(
+    plain: Reading, original: Original, side_files: SideFiles, own_tokens: set[str]
+) -> tuple[Reading, Original]:
+    """What transformers makes of the file and its configs, whichever class they name."""
+    path = original.path
+    files = {**side_files.for_output(), path.name: original.data}
+    # Lists go as we read them: it would take a byte order mark or a return for part of a token.
+    if original.format == "vocab-merges":
+        files[MERGES] = "\n".join(["#version: 0.2", *plain.spec["model"]["merges"], ""]).encode()
+    elif original.format == "wordpieces":
+        files[path.name] = "\n".join([*text_lines(original.data, path), ""]).encode()
+    loader = open_in_transformers(files)
+    kind, theirs = type(loader).__name__, loader.get_vocab()
+    # A class that looks for a file of another name starts with next to no tokens, in silence.
+    if len(own_tokens - theirs.keys()) > len(own_tokens) // 20:
+        raise UnopenedError(f"its {kind} does not take its tokens from this file")
+    original = replace(original, loader=loader)
+    if not hasattr(loader, "backend_tokenizer"):
+        if any(theirs.get(token, index) != index for token, index in _ids(plain.spec).items()):
+            raise InputError(
+                f"{path}: transformers' {kind} gives its tokens other ids, and has no form as a "
+                "tokenizer.json. For the file's own ids, put it in a folder without the configs."
+            )
+        return plain, original
+    spec = json.loads(loader.backend_tokenizer.to_str())
+    if original.format == "vocab-merges":  # as listed, so that an audit still sees duplicates
+        spec["model"]["merges"] = plain.spec["model"]["merges"]
+    roles = {role: t for role, t in loader.special_tokens_map.items() if isinstance(t, str)}
+    return Reading(spec, roles, plain.warnings), original
+
+
+def _ids(spec: Spec) -> dict[str, int]:
+    vocab = spec["model"]["vocab"]
+    return vocab if isinstance(vocab, dict) else {piece: i for i, (piece, _) in enumerate(vocab)}
 
 
 def _read(
     path: Path, data: bytes, parsed: Any, side_files: SideFiles, pattern: str | None
-) -> tuple[Spec, dict[str, str]]:
+) -> tuple[str, Reading]:
     if not data:
-        return read_gguf(path, pattern)
+        return "gguf", read_gguf(path, pattern)
     if parsed is not None:
         if isinstance(parsed.get("vocab"), list) and isinstance(parsed.get("config"), dict):
-            return read_tekken(path, parsed), {"bos_token": "<s>", "eos_token": "</s>"}
+            roles = {"bos_token": "<s>", "eos_token": "</s>"}
+            return "tekken", Reading(read_tekken(path, parsed), roles)
         if parsed and all(type(index) is int for index in parsed.values()):
-            return read_vocab_merges(path, parsed, side_files, pattern), {}
+            return "vocab-merges", Reading(read_vocab_merges(path, parsed, side_files, pattern))
     elif is_sentencepiece(data):
-        return read_sentencepiece(path, data)
+        return "sentencepiece", read_sentencepiece(path, data)
     elif is_rank_file(data):
-        return read_rank_file(path, data, pattern), {}
+        return "tiktoken", Reading(read_rank_file(path, data, pattern))
     elif b"[UNK]" in data and b"\n##" in data:
         tokens = text_lines(data, path)
         roles = {role: token for role, token in BERT_ROLES.items() if token in tokens}
         if "unk_token" in roles:
-            return read_wordpieces(tokens, side_files.json(CONFIG)), roles
+            return "wordpieces", Reading(read_wordpieces(tokens, side_files.json(CONFIG)), roles)
     raise InputError(
         f"{path} is not a tokenizer. Name a tokenizer.json, a SentencePiece model, a vocab.json, "
         "a vocab.txt, a tiktoken rank file, a Tekken file or a GGUF."
@@ -58,8 +115,7 @@ def _read(
 
 def _add_configured_tokens(spec: Spec, side_files: SideFiles) -> None:
     """These formats leave their added tokens to the configs."""
-    vocab = spec["model"]["vocab"]
-    ids = vocab if isinstance(vocab, dict) else {piece: i for i, (piece, _) in enumerate(vocab)}
+    vocab, ids = spec["model"]["vocab"], _ids(spec)
     added = {entry["content"]: entry for entry in spec["added_tokens"]}
     declared: dict[str, tuple[int, Spec]] = {
         token: (ids[token], {}) for token in side_files.named_tokens.values() if token in ids

@@ -1,5 +1,6 @@
 """SentencePiece's view of a vocabulary, which GGUF shares: pieces with a score and a type."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -65,6 +66,20 @@ class ScoredPieces:
             for token in vocabulary.unbuilt():
                 types[token] = PieceType.UNUSED
         return cls(unigram, padded_spellings(vocabulary), scores.tolist(), types)
+
+    def warnings(self, name: object) -> list[str]:
+        """BPE pieces of one score merge leftmost first, which no list of merges can say."""
+        if self.unigram:
+            return []
+        rows = zip(self.pieces, self.scores, self.types, strict=True)
+        # Runs of one character, such as Llama's spaces, are ordered exactly by their length.
+        scores = Counter(s for p, s, kind in rows if kind == PieceType.NORMAL and p.strip(p[:1]))
+        tied = sum(count for count in scores.values() if count > 1)
+        return [
+            f"{name}: {tied:,} pieces share their score with another. Its own runtime merges the "
+            "leftmost of such pieces first, which no tokenizer.json can do, so text in which they "
+            "overlap gets other ids here."
+        ] * bool(tied)
 
     def to_spec(self, spacing: Spacing) -> Spec:
         rows = list(enumerate(zip(self.pieces, self.scores, self.types, strict=True)))

@@ -7,9 +7,11 @@ from typing import Any
 
 from tokengraft.errors import InputError
 from tokengraft.files import decode_text, dump_json, parse_json, read_limited
+from tokengraft.unicode.display import visible
 from tokengraft.vocab import Vocabulary
 
 CONFIG = "tokenizer_config.json"
+DEFAULT = "default"  # the name of the chat template that is used unless another is asked for
 # None of these lists the model's vocabulary, so surgery cannot make them stale.
 # config.json is here because transformers picks the tokenizer class by it.
 SIDE_PATTERNS = (
@@ -23,9 +25,16 @@ SIDE_PATTERNS = (
     "chat_template.jinja",
     "additional_chat_templates/*.jinja",
 )
+_PLAIN_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")
 _MAX_BYTES = 64 << 20
 _PATH_KEYS = ("tokenizer_file", "vocab_file", "merges_file", "fast_tokenizer_files")
 _ID_LISTS = ("suppress_tokens", "begin_suppress_tokens", "bad_words_ids", "force_words_ids")
+
+
+class ChatTemplate(str):
+    """A template's text, which knows where it stands, for messages."""
+
+    place: str
 
 
 @dataclass(frozen=True)
@@ -58,17 +67,42 @@ class SideFiles:
         changed = {} if cleaned == config else {CONFIG: dump_json(cleaned, 2)}
         return {**self.files, **changed}
 
+    def _templates(self) -> Iterator[tuple[str, ChatTemplate]]:
+        """Each with its name. Of two with one name, transformers takes the later."""
+        found: list[tuple[str, Any, Any]] = []
+        for file in ("chat_template.json", CONFIG):
+            value = self.json(file).get("chat_template")
+            if isinstance(value, list):
+                entries = [e if isinstance(e, dict) else {"template": e} for e in value]
+                found += [(file, e.get("name", DEFAULT), e.get("template")) for e in entries]
+            else:
+                named = value if isinstance(value, dict) else {DEFAULT: value}
+                found += [(file, *entry) for entry in named.items()]
+        for file, data in self.files.items():
+            if file.endswith(".jinja"):
+                found.append((file, Path(file).stem if "/" in file else DEFAULT, data.decode()))
+        for file, name, text in found:
+            if text and isinstance(text, str):
+                template = ChatTemplate(text)
+                template.place = f"The chat template '{visible(str(name))}' in {file}"
+                yield str(name), template
+
     @property
     def chat_templates(self) -> list[str]:
-        templates: list[Any] = [
-            data.decode() for name, data in self.files.items() if name.endswith(".jinja")
-        ]
-        for name in (CONFIG, "chat_template.json"):
-            value = self.json(name).get("chat_template") or []
-            entries = value.values() if isinstance(value, dict) else value
-            for entry in [value] if isinstance(value, str) else entries:
-                templates.append(entry.get("template") if isinstance(entry, dict) else entry)
-        return [template for template in templates if isinstance(template, str)]
+        """All of them, also one that another file overrides."""
+        return [template for _, template in self._templates()]
+
+    @property
+    def named_templates(self) -> dict[str, str]:
+        return {name: str(template) for name, template in self._templates()}
+
+    @property
+    def names_a_class(self) -> bool:
+        """Whether transformers would read the vocabulary through a model's own tokenizer class."""
+        named = self.json(CONFIG).get("tokenizer_class")
+        model = self.json("config.json")
+        named = named or model.get("tokenizer_class") or model.get("model_type")
+        return bool(named) and named not in _PLAIN_CLASSES
 
     @property
     def named_tokens(self) -> dict[str, str]:

@@ -1,11 +1,14 @@
 """Whether another runtime encodes text as the engine does."""
 
+from collections.abc import Sequence
+from itertools import zip_longest
+
 from tokengraft.errors import CheckError
 from tokengraft.formats.loading import LoadedTokenizer
 from tokengraft.formats.priorities import by_priority
 from tokengraft.measure.probe import PROBE
 from tokengraft.unicode.display import visible
-from tokengraft.vocab import Unigram
+from tokengraft.vocab import Engine, Unigram
 
 _SAMPLED_TOKENS = 20_000
 
@@ -34,27 +37,35 @@ def sample_texts(loaded: LoadedTokenizer, lines: list[str], normalized_only: boo
     return [*probe, *(text for text, special in zip(texts, marked, strict=True) if not special)]
 
 
+def differing(
+    expected: Sequence[list[int]], found: Sequence[list[int]], is_unigram: bool
+) -> list[int]:
+    """The rows that differ. Unigram pieces in another order score the same; rounding picks one."""
+    return [
+        row
+        for row, (ours, theirs) in enumerate(zip(expected, found, strict=True))
+        if ours != theirs and not (is_unigram and sorted(ours) == sorted(theirs))
+    ]
+
+
+def difference(engine: Engine, runtime: str, ours: list[int], theirs: list[int]) -> str:
+    """The tokens around the place where two encodings part."""
+    at = next(i for i, (a, b) in enumerate(zip_longest(ours, theirs)) if a != b)
+    shown = [
+        " | ".join(
+            visible(engine.tokenizer.id_to_token(i) or str(i)) for i in ids[max(at - 2, 0) : at + 4]
+        )
+        for ids in (theirs, ours)
+    ]
+    return f"{runtime} gives [{shown[0]}] where tokenizers gives [{shown[1]}]"
+
+
 def check_same_ids(
     loaded: LoadedTokenizer, runtime: str, expected: list[list[int]], found: list[list[int]]
 ) -> None:
-    for ours, theirs in zip(expected, found, strict=True):
-        # The same Unigram pieces in another order score the same, and rounding picks one.
-        is_tie = isinstance(loaded.vocabulary, Unigram) and sorted(ours) == sorted(theirs)
-        if ours != theirs and not is_tie:
-            at = next(
-                (i for i, pair in enumerate(zip(ours, theirs, strict=False)) if pair[0] != pair[1]),
-                0,
-            )
-            shown = [
-                " | ".join(
-                    visible(loaded.vocabulary.spellings[i] or "")
-                    if i < len(loaded.vocabulary)
-                    else str(i)
-                    for i in ids[max(at - 2, 0) : at + 4]
-                )
-                for ids in (theirs, ours)
-            ]
-            raise CheckError(
-                f"The export is not exact, so it was not kept: {runtime} gives [{shown[0]}] where "
-                f"tokenizers gives [{shown[1]}]. Use tokenizer.json with this tokenizer."
-            )
+    if rows := differing(expected, found, isinstance(loaded.vocabulary, Unigram)):
+        shown = difference(loaded.engine, runtime, expected[rows[0]], found[rows[0]])
+        raise CheckError(
+            f"The export is not exact, so it was not kept: {shown}. Use tokenizer.json with this "
+            "tokenizer."
+        )

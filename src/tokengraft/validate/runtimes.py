@@ -8,42 +8,77 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from tokenizers import Tokenizer, models
 
 from tokengraft.errors import CheckError
-from tokengraft.formats.rank_files import rank_map_path
+from tokengraft.files import read_json
+from tokengraft.formats.auto_tokenizer import ids_in_transformers
+from tokengraft.formats.original import Original
+from tokengraft.formats.rank_files import rank_map_path, read_ranks
 from tokengraft.formats.vocab_files import MERGES, VOCAB
 from tokengraft.vocab import Vocabulary
+from tokengraft.vocab.split_patterns import BY_NAME
 
 Encode = Callable[[Sequence[str]], list[list[int]]]
+LLAMA_CPP = "llama-tokenize"
 _PATIENCE_SECONDS = 600
 
 
-def sentencepiece_runtime(path: Path) -> Encode:
+def sentencepiece_runtime(model: bytes) -> Encode:
     from sentencepiece import SentencePieceProcessor
 
-    processor = SentencePieceProcessor(model_proto=path.read_bytes())
+    processor = SentencePieceProcessor(model_proto=model)
     return lambda texts: processor.encode(list(texts))
 
 
-def tiktoken_runtime(path: Path) -> Encode | None:
+def tiktoken_runtime(path: Path, data: bytes = b"", pattern: str | None = None) -> Encode | None:
+    beside = rank_map_path(path)
+    extra = read_json(beside, 1 << 26) if beside.is_file() else {}
+    ranks = {token: rank for rank, token in read_ranks(path, data or path.read_bytes()).items()}
+    regex = BY_NAME.get(pattern.lower(), pattern) if pattern else extra["pattern"]
+    return _in_tiktoken(ranks, regex, extra.get("rank_to_id"), extra.get("normalizer"))
+
+
+def tekken_runtime(data: bytes) -> Encode | None:
+    """Mistral's own library hands these ranks to tiktoken, and shifts the ids."""
+    parsed = json.loads(data)
+    config = parsed["config"]
+    ids = range(config["default_num_special_tokens"], config["default_vocab_size"])
+    ranks = {base64.b64decode(e["token_bytes"]): e["rank"] for e in parsed["vocab"][: len(ids)]}
+    return _in_tiktoken(ranks, config["pattern"], ids)
+
+
+def _in_tiktoken(
+    ranks: dict[bytes, int], pattern: str, ids: Sequence[int] | None, form: Any = None
+) -> Encode | None:
     if not find_spec("tiktoken"):
         return None
     import tiktoken
 
-    extra = json.loads(rank_map_path(path).read_bytes())
-    rows = map(bytes.split, path.read_bytes().splitlines())
-    ranks = {base64.b64decode(token): int(rank) for token, rank in rows}
-    encoding = tiktoken.Encoding(
-        "export", pat_str=extra["pattern"], mergeable_ranks=ranks, special_tokens={}
-    )
+    encoding = tiktoken.Encoding("", pat_str=pattern, mergeable_ranks=ranks, special_tokens={})
 
     def encode(text: str) -> list[int]:
-        text = unicodedata.normalize(extra["normalizer"], text) if extra["normalizer"] else text
-        return [extra["rank_to_id"][rank] for rank in encoding.encode_ordinary(text)]
+        found = encoding.encode_ordinary(unicodedata.normalize(form, text) if form else text)
+        return [ids[rank] for rank in found] if ids else found
 
     return lambda texts: list(map(encode, texts))
+
+
+def own_runtime(original: Original) -> tuple[str, Encode | None] | None:
+    """The name of the runtime that a converted file is made for, and itself where installed."""
+    if original.loader is not None:
+        return "transformers", lambda texts: ids_in_transformers(original.loader, [*texts], False)
+    if original.format == "sentencepiece":
+        return "sentencepiece", sentencepiece_runtime(original.data)
+    if original.format == "tiktoken":
+        return "tiktoken", tiktoken_runtime(original.path, original.data, original.pattern)
+    if original.format == "tekken":
+        return "tiktoken", tekken_runtime(original.data)
+    if original.format == "gguf" and not original.pattern:  # a pattern overrules llama.cpp
+        return LLAMA_CPP, llama_cpp_runtime(original.path)
+    return None  # a bare list of tokens, whose runtime is `tokenizers`
 
 
 def vocab_merges_runtime(folder: Path, vocabulary: Vocabulary, original: Tokenizer) -> Encode:
@@ -68,7 +103,7 @@ def vocab_merges_runtime(folder: Path, vocabulary: Vocabulary, original: Tokeniz
 
 
 def llama_cpp_runtime(path: Path) -> Encode | None:
-    program = shutil.which("llama-tokenize")
+    program = shutil.which(LLAMA_CPP)
     if not program:
         return None
     command = [
@@ -92,9 +127,7 @@ def llama_cpp_runtime(path: Path) -> Encode | None:
         )
         if done.returncode:
             complaint = done.stderr.decode(errors="replace").strip()[-200:]
-            raise CheckError(
-                f"llama-tokenize cannot load the export, so it was not kept: {complaint}"
-            )
+            raise CheckError(f"{LLAMA_CPP} cannot load {path.name}: {complaint or 'it crashed'}")
         ids: list[int] = json.loads(done.stdout[done.stdout.rfind(b"[") :])
         return ids
 

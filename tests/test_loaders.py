@@ -1,0 +1,160 @@
+"""Hosts and results in their own loaders, and chat templates on the way to GGUF."""
+
+import base64
+import json
+import subprocess
+import sys
+
+import pytest
+import sentencepiece
+from sentencepiece import sentencepiece_model_pb2
+from support import hosts, outside
+from test_formats import LINES, trained_sentencepiece
+
+import tokengraft
+from tokengraft import CheckError, InputError
+from tokengraft.commands.shared.loaders import check_host_reading, check_result_opens
+from tokengraft.formats.gguf_container import read_header
+from tokengraft.formats.loading import load_tokenizer
+from tokengraft.vocab import Engine, Failed
+
+
+def configure(folder, name="tokenizer_config.json", **keys):
+    (folder / name).write_text(json.dumps(keys), encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("class_", "file", "options"),
+    [
+        ("XLMRobertaTokenizer", "sentencepiece.bpe.model", {}),
+        ("T5Tokenizer", "spiece.model", {"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1}),
+    ],
+)
+def test_a_model_with_configs_is_read_as_its_class_reads_it(
+    recipe, tmp_path, class_, file, options
+):
+    from transformers import AutoTokenizer
+
+    host = trained_sentencepiece(tmp_path / "host", **options)
+    (host / "tokenizer.model").rename(host / file)
+    configure(host, tokenizer_class=class_)
+    loaded, theirs = load_tokenizer(host), AutoTokenizer.from_pretrained(host)
+    assert loaded.vocabulary.all_ids == theirs.get_vocab()
+    assert len(theirs) > 800
+    assert [e.ids for e in loaded.engine.tokenizer.encode_batch(LINES)] == theirs(LINES).input_ids
+    assert check_host_reading(loaded, LINES) == []
+    output = tokengraft.adapt(recipe(host=host, donor={"tokens": 60})).output
+    after = [e.ids for e in hosts.engine_of(output).encode_batch(LINES)]
+    assert AutoTokenizer.from_pretrained(output)(LINES).input_ids == after
+
+
+def test_a_class_that_cannot_read_the_file_is_reported(tmp_path):
+    host = trained_sentencepiece(tmp_path / "host")
+    configure(host, tokenizer_class="Own", auto_map={"AutoTokenizer": ["own.Own", None]})
+    loaded = load_tokenizer(host)
+    assert len(loaded.vocabulary) == 800
+    assert "is read by itself" in loaded.warnings[0]
+
+
+def test_tied_scores_are_reported_with_the_texts_that_differ(tmp_path):
+    path = trained_sentencepiece(tmp_path / "host", model_type="bpe") / "tokenizer.model"
+    assert check_host_reading(load_tokenizer(path), LINES) == []
+    model = sentencepiece_model_pb2.ModelProto.FromString(path.read_bytes())
+    for piece in ("ᚠ", "ᚢ", "ᚠᚢ", "ᚢᚠ"):
+        model.pieces.add(piece=piece, score=0)
+    path.write_bytes(model.SerializeToString())
+    tied, measured = check_host_reading(load_tokenizer(path), ["ᚢᚠᚢ", "ᚠᚢᚠ"])
+    assert "share their score" in tied
+    assert "1 of" in measured
+    assert "sentencepiece gives" in measured
+
+
+def rank_file(path, *more):
+    tokens = [base64.b64encode(bytes([byte])).decode() for byte in range(256)] + list(more)
+    path.write_text("".join(f"{token} {rank}\n" for rank, token in enumerate(tokens)))
+    return path
+
+
+def test_a_rank_file_with_an_empty_token_agrees_with_tiktoken(tmp_path):
+    outside.module("tiktoken")
+    loaded = load_tokenizer(rank_file(tmp_path / "a.tiktoken", "YWI=", "="), "gpt2")
+    assert loaded.vocabulary.tokens[256:] == ["ab", ""]
+    assert check_host_reading(loaded, LINES) == []
+    # tiktoken drops the text that a pattern does not match, and tokenizers keeps it.
+    (warning,) = check_host_reading(load_tokenizer(tmp_path / "a.tiktoken", r"\w+"), LINES)
+    assert "tiktoken gives" in warning
+
+
+@pytest.mark.parametrize("version", [2, "next"])
+def test_a_newer_rank_map_is_refused_by_name(tmp_path, version):
+    configure(tmp_path, "ranks.json", format_version=version)
+    with pytest.raises(InputError, match=rf"ranks\.json has version {version}"):
+        load_tokenizer(rank_file(tmp_path / "ranks"))
+
+
+def opened(spec, class_, edit, folder):
+    """The check of a result that is the host with an edit."""
+    configure(hosts.save(spec, folder), tokenizer_class=class_, unk_token="<unk>",
+              bos_token="<s>", eos_token="</s>")  # fmt: skip
+    host, source = load_tokenizer(folder), json.dumps(spec | edit).encode()
+    files = {**host.side_files.for_output(), "tokenizer.json": source}
+    return check_result_opens(files, Engine(source, "result"), host, LINES, changed=True)
+
+
+def test_an_edit_that_the_class_drops_is_an_error(small_host, tmp_path):
+    spec = hosts.spec_of(small_host("bytes"))
+    edit = {"pre_tokenizer": hosts.spec_of(small_host("lookup"))["pre_tokenizer"]}
+    assert opened(spec, "PreTrainedTokenizerFast", edit, tmp_path) == []
+    with pytest.raises(CheckError, match="builds its own pre_tokenizer"):
+        opened(spec, "GPT2Tokenizer", edit, tmp_path)
+
+
+def test_an_id_that_the_class_gives_otherwise_is_an_error(small_host, tmp_path):
+    spec = hosts.spec_of(small_host("bytes"))
+    vocab = {"<gone>" if t == "</s>" else t: i for t, i in spec["model"]["vocab"].items()}
+    edit = {"model": spec["model"] | {"vocab": vocab}, "added_tokens": spec["added_tokens"][:2]}
+    with pytest.raises(CheckError, match="gives '</s>' the id"):
+        opened(spec, "PreTrainedTokenizerFast", edit, tmp_path)
+
+
+def test_what_the_class_does_to_the_host_too_is_a_warning(small_host, tmp_path):
+    (warning,) = opened(hosts.spec_of(small_host("lookup")), "GPT2Tokenizer", {}, tmp_path)
+    assert "as it does for the untouched host" in warning
+
+
+def test_a_plain_adapt_does_not_import_transformers(recipe):
+    code = f"import sys, tokengraft; tokengraft.adapt({recipe()!r}); print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True)
+    assert b"transformers" not in done.stdout.split()
+
+
+@pytest.mark.parametrize("model", [{"unk_token": "<absent>"}, {}], ids=["raises", "drops"])
+def test_the_engine_tells_a_text_that_it_cannot_spell(model):
+    engine = Engine(json.dumps(hosts.handmade("ab", model=model)).encode(), "tiny")
+    rows = engine.encode(["ab", "", "axb", "x"])
+    assert [isinstance(ids, Failed) for ids in rows] == [False, False, True, True]
+    assert rows[0] == [0, 1]
+
+
+@pytest.mark.parametrize("kind", ["unigram", "prepend", "fallback"])
+def test_an_export_warns_if_a_leading_space_is_read_otherwise(small_host, tmp_path, kind):
+    report = tokengraft.export(small_host(kind), "sentencepiece", tmp_path / "export")
+    runtime = sentencepiece.SentencePieceProcessor(model_file=str(report.output))
+    differs = runtime.encode([" user"]) != hosts.ids_of(small_host(kind), [" user"])
+    assert differs == (kind == "unigram")
+    assert ["begins with a space" in warning for warning in report.warnings] == [True] * differs
+
+
+def test_chat_templates_keep_their_names_in_a_gguf(small_host, tmp_path):
+    host = hosts.save(hosts.spec_of(small_host("bytes")), tmp_path / "host", config=False)
+    bare = tokengraft.export(host, "gguf", tmp_path / "bare.gguf").output
+    configure(host, chat_template=[{"name": n, "template": n} for n in ("rag", "default")])
+    (host / "additional_chat_templates").mkdir()
+    (host / "additional_chat_templates" / "tool_use.jinja").write_text("tools")
+    (host / "chat_template.jinja").write_text("newer")
+    for name, into in (("own", None), ("filled", bare)):
+        path = tokengraft.export(host, "gguf", tmp_path / f"{name}.gguf", into=into).output
+        assert read_header(path).values["tokenizer.chat_template"] == "newer"
+        assert read_header(path).values["tokenizer.chat_templates"] == ["rag", "tool_use"]
+        templates = load_tokenizer(path).side_files.named_templates
+        assert templates == {"default": "newer", "rag": "rag", "tool_use": "tools"}
