@@ -118,7 +118,8 @@ def test_an_id_that_the_class_gives_otherwise_is_an_error(small_host, tmp_path):
 
 
 def test_what_the_class_does_to_the_host_too_is_a_warning(small_host, tmp_path):
-    (warning,) = opened(hosts.spec_of(small_host("lookup")), "GPT2Tokenizer", {}, tmp_path)
+    spec = hosts.spec_of(small_host("bytes")) | {"normalizer": {"type": "Lowercase"}}
+    (warning,) = opened(spec, "GPT2Tokenizer", {}, tmp_path)
     assert "as it does for the untouched host" in warning
 
 

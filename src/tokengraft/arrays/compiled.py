@@ -1,5 +1,6 @@
 """What the compiled loops share: the compiler's settings and an integer hash table."""
 
+import inspect
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,7 +21,7 @@ def compiled(function: Function) -> Function:
     except RuntimeError:  # neither the package's folder nor the user's cache is writable
         return cast(Function, numba.njit(nogil=True)(function))
     if dispatcher is not function:  # as it is under NUMBA_DISABLE_JIT
-        _seal_cache(dispatcher, f"{function.__module__.rpartition('.')[2]}.{function.__qualname__}")
+        _seal_cache(dispatcher, f"{Path(inspect.getfile(function)).stem}.{function.__qualname__}")
     return cast(Function, dispatcher)
 
 
