@@ -207,3 +207,28 @@ def test_a_tokenizer_saved_by_an_editor(small_host, tmp_path, encoding):
     assert load_tokenizer(tmp_path / "mine.txt").engine.encode(LINES) == hosts.ids_of(
         small_host("fallback"), LINES
     )
+
+
+@pytest.mark.parametrize("ending", ["\r", "\r\n", " \n"])
+def test_lists_saved_by_an_editor(small_host, tmp_path, ending):
+    def save(path, lines):
+        path.write_bytes(ending.join([*lines, " ", ""]).encode())
+        return load_tokenizer(path.parent)
+
+    hosts.engine_of(small_host("bytes")).model.save(str(tmp_path))
+    merges = (tmp_path / "merges.txt").read_text(encoding="utf-8").splitlines()
+    loaded = save(tmp_path / "merges.txt", merges)
+    assert loaded.engine.encode(LINES) == hosts.ids_of(small_host("bytes"), LINES)
+    with pytest.raises(InputError, match="makes only 0"):
+        save(tmp_path / "merges.txt", [])
+    (tmp_path / "vocab.json").unlink()
+    tokens = ["[UNK]", "a", "\u2028", "##a"]
+    assert save(tmp_path / "vocab.txt", tokens).vocabulary.tokens == tokens
+
+
+@pytest.mark.parametrize("name", ["vocab.json", "added_tokens.json"])
+def test_an_id_that_is_no_number_is_named(small_host, tmp_path, name):
+    hosts.engine_of(small_host("bytes")).model.save(str(tmp_path))
+    (tmp_path / name).write_text('{"<x>": NaN}')
+    with pytest.raises(InputError, match=f"{name}: the id of '<x>' is nan"):
+        load_tokenizer(tmp_path)

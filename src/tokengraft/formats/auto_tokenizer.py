@@ -1,7 +1,8 @@
 """A tokenizer's files as transformers opens them, which is how most programs will."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,28 +14,43 @@ from tokengraft.vocab.engine import is_panic
 
 
 class UnopenedError(InputError):
-    """transformers cannot open these files. The message is its reason."""
+    """transformers cannot open or run a tokenizer. The message is its reason."""
 
 
-def open_in_transformers(files: Mapping[str, bytes]) -> Any:
+@contextmanager
+def _quietly() -> Iterator[None]:
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # that torch is absent
-    from transformers import AutoTokenizer, logging
+    from transformers import logging
 
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()
+    try:
+        yield
+    except BaseException as error:  # its failures share no base class
+        if not isinstance(error, Exception) and not is_panic(error):
+            raise
+        raise UnopenedError(visible(first_line(error))) from None
+    finally:
+        logging.set_verbosity(verbosity)
+
+
+def open_in_transformers(files: Mapping[str, bytes]) -> Any:
     with TemporaryDirectory() as folder:
         write_files(Path(folder), files)
         try:
-            return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        except BaseException as error:  # its failures share no base class
-            if not isinstance(error, Exception) and not is_panic(error):
-                raise
-            raise UnopenedError(visible(first_line(error).replace(folder, "."))) from None
-        finally:
-            logging.set_verbosity(verbosity)
+            with _quietly():
+                from transformers import AutoTokenizer
+
+                return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        except UnopenedError as error:
+            raise UnopenedError(str(error).replace(folder, ".")) from None
 
 
 def ids_in_transformers(tokenizer: Any, texts: list[str], framed: bool) -> list[list[int]]:
-    encoded = tokenizer(texts, add_special_tokens=framed, verbose=False)
-    ids: list[list[int]] = encoded["input_ids"]
+    """Without dropout, as our engine runs. `framed` adds the post-processor's tokens."""
+    model = getattr(getattr(tokenizer, "backend_tokenizer", None), "model", None)
+    if model is not None and getattr(model, "dropout", None):
+        model.dropout = None
+    with _quietly():
+        ids: list[list[int]] = tokenizer(texts, add_special_tokens=framed)["input_ids"]
     return ids

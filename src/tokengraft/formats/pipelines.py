@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from tokengraft.errors import InputError, suggestion
 from tokengraft.formats.tokenizer_json import MAX_TOKEN_CHARACTERS
+from tokengraft.unicode.display import visible
 from tokengraft.vocab import Pipeline, Vocabulary, split_patterns
 
 Spec = dict[str, Any]
@@ -21,6 +22,15 @@ def bpe(**options: Any) -> Spec:
 def _settings(model: Spec, **pipeline: Any) -> Spec:
     empty = dict.fromkeys(("normalizer", "pre_tokenizer", "post_processor", "decoder"))
     return {"version": "1.0", "added_tokens": [], **empty, **pipeline, "model": model}
+
+
+def check_ids(ids: Mapping[Any, Any], place: object) -> None:
+    for key, index in ids.items():
+        if type(index) is not int or index < 0:
+            raise InputError(
+                f"{place}: the id of '{visible(str(key))[:40]}' is {visible(repr(index))[:40]}. "
+                "Write a whole number there, or download the file again."
+            )
 
 
 def resolve_pattern(pattern: str) -> str:

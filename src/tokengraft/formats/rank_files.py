@@ -15,6 +15,7 @@ from tokengraft.formats.pipelines import (
     added_token,
     bpe,
     byte_level_settings,
+    check_ids,
     framing,
     merges_by_priority,
     patterns_of,
@@ -37,7 +38,7 @@ _TEKKEN_SPECIALS = (
 
 
 def is_rank_file(data: bytes) -> bool:
-    return bool(_RANK_LINE.fullmatch(data[:4096].lstrip().split(b"\n", 1)[0]))
+    return bool(_RANK_LINE.fullmatch(data[:4096].lstrip().partition(b"\n")[0].partition(b"\r")[0]))
 
 
 def rank_map_path(ranks: Path) -> Path:
@@ -56,6 +57,13 @@ def read_rank_file(path: Path, data: bytes, pattern: str | None) -> Spec:
         )
     by_rank = read_ranks(path, data)
     ranks = sorted(by_rank)
+    check_ids(dict(enumerate(extra.get("rank_to_id", ()))), f"{beside}, rank_to_id")
+    check_ids(extra.get("special_tokens", {}), f"{beside}, special_tokens")
+    if "rank_to_id" in extra and len(extra["rank_to_id"]) != len(ranks):
+        raise InputError(
+            f"{path} has {len(ranks):,} ranks, and {beside.name} maps another number. If one is "
+            "truncated, export or download both again."
+        )
     ids = [extra["rank_to_id"][rank] for rank in ranks] if "rank_to_id" in extra else ranks
     spec = _spec(
         [by_rank[r] for r in ranks],
@@ -69,7 +77,7 @@ def read_rank_file(path: Path, data: bytes, pattern: str | None) -> Spec:
 
 def read_ranks(path: Path, data: bytes) -> dict[int, bytes]:
     by_rank = {}
-    for number, line in enumerate(data.split(b"\n"), 1):
+    for number, line in enumerate(data.splitlines(), 1):
         if line.strip():
             rank, token = _rank_and_token(line.strip(), f"{path}, line {number:,}")
             if rank in by_rank:

@@ -9,13 +9,14 @@ from tokengraft.errors import InputError, first_line
 from tokengraft.formats.auto_tokenizer import UnopenedError, open_in_transformers
 from tokengraft.formats.gguf_vocabulary import read_gguf
 from tokengraft.formats.original import Original
-from tokengraft.formats.pipelines import Reading, Spec, added_token
+from tokengraft.formats.pipelines import Reading, Spec, added_token, check_ids
 from tokengraft.formats.rank_files import is_rank_file, read_rank_file, read_tekken
 from tokengraft.formats.sentencepiece_model import is_sentencepiece, read_sentencepiece
 from tokengraft.formats.side_files import CONFIG, SideFiles
 from tokengraft.formats.vocab_files import (
     BERT_ROLES,
     MERGES,
+    VOCAB,
     read_vocab_merges,
     read_wordpieces,
     text_lines,
@@ -78,6 +79,9 @@ def _through_class(
     spec = json.loads(loader.backend_tokenizer.to_str())
     if original.format == "vocab-merges":  # as listed, so that an audit still sees duplicates
         spec["model"]["merges"] = plain.spec["model"]["merges"]
+    elif spec["model"].get("byte_fallback") and "merges" in spec["model"]:
+        # Version 5 leaves it out as never used, but a SentencePiece model is made anew from this.
+        spec["model"]["unk_token"] = plain.spec["model"].get("unk_token")
     roles = {role: t for role, t in loader.special_tokens_map.items() if isinstance(t, str)}
     return Reading(spec, roles, plain.warnings), original
 
@@ -96,13 +100,15 @@ def _read(
         if isinstance(parsed.get("vocab"), list) and isinstance(parsed.get("config"), dict):
             roles = {"bos_token": "<s>", "eos_token": "</s>"}
             return "tekken", Reading(read_tekken(path, parsed), roles)
-        if parsed and all(type(index) is int for index in parsed.values()):
+        numbers = sum(type(index) is int for index in parsed.values())
+        if parsed and (path.name == VOCAB or numbers == len(parsed)):
+            check_ids(parsed, path)
             return "vocab-merges", Reading(read_vocab_merges(path, parsed, side_files, pattern))
     elif is_sentencepiece(data):
         return "sentencepiece", read_sentencepiece(path, data)
     elif is_rank_file(data):
         return "tiktoken", Reading(read_rank_file(path, data, pattern))
-    elif b"[UNK]" in data and b"\n##" in data:
+    elif b"[UNK]" in data and (b"\n##" in data or b"\r##" in data):
         tokens = text_lines(data, path)
         roles = {role: token for role, token in BERT_ROLES.items() if token in tokens}
         if "unk_token" in roles:
@@ -120,6 +126,7 @@ def _add_configured_tokens(spec: Spec, side_files: SideFiles) -> None:
     declared: dict[str, tuple[int, Spec]] = {
         token: (ids[token], {}) for token in side_files.named_tokens.values() if token in ids
     }
+    check_ids(side_files.json("added_tokens.json"), "added_tokens.json")
     declared |= {
         token: (index, {}) for token, index in side_files.json("added_tokens.json").items()
     }

@@ -6,6 +6,7 @@ It imports nothing of tokengraft, so that it starts quickly.
 
 import json
 import re
+import signal
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -77,8 +78,6 @@ def _renderings(compiled: Any, named_tokens: Mapping[str, str]) -> Iterator[str]
 
 
 def _main() -> None:
-    import signal
-
     request = json.load(sys.stdin)
     sys.path[:] = request["path"]
     import jinja2.sandbox  # noqa: F401
@@ -92,7 +91,7 @@ def _main() -> None:
         if hasattr(signal, "setitimer"):  # the signal ends the process, even inside C code
             signal.setitimer(signal.ITIMER_PROF, SECONDS)
         texts = set(_texts(template, request["named_tokens"]))
-        if max(map(len, texts), default=0) > CHARACTERS:
+        if sum(map(len, texts)) > CHARACTERS:
             return
         print(json.dumps(list(texts)), flush=True)
 

@@ -25,15 +25,18 @@ _MAX_BYTES = 256 << 20
 
 
 def text_lines(data: bytes, path: Path) -> list[str]:
-    """Only a line feed ends a line: tokens may hold any other kind of break."""
-    lines = decode_text(data, str(path)).rstrip("\r\n").split("\n")
-    return [line.removesuffix("\r") for line in lines]
+    """One kind of break ends the lines, since tokens may hold the others. None ends in a space."""
+    text = decode_text(data, str(path))
+    lines = text.rstrip(" \t\r\n").split("\n" if "\n" in text else "\r")
+    return [line.rstrip(" \t\r") or line.removesuffix("\r") for line in lines]
 
 
 def read_merges(path: Path) -> list[str]:
     lines = text_lines(read_limited(path, _MAX_BYTES), path)
     merges = [
-        (n, line) for n, line in enumerate(lines, 1) if line and not line.startswith("#version")
+        (n, line)
+        for n, line in enumerate(lines, 1)
+        if line.strip(" \t") and not line.startswith("#version")
     ]
     for number, line in merges:
         if line.count(" ") != 1:
@@ -55,7 +58,8 @@ def read_vocab_merges(
         )
     merges = read_merges(merges_path)
     made = {merge.replace(" ", "") for merge in merges}
-    if sum(token not in made for token in ids) > 2256 + len(ids) // 20:
+    unmade = sum(len(token) > 1 and token not in made for token in ids)
+    if unmade > (2000 + len(ids) // 20 if merges else 0):
         raise InputError(
             f"{merges_path} makes only {len(made):,} of {len(ids):,} tokens. If it is "
             "truncated, download it again."

@@ -73,25 +73,26 @@ def check_result_opens(
     if host.original is None and not changed:
         return []
     host_files = {**host.side_files.for_output(), TOKENIZER: host.source}
-    host_files |= {name: files[name] for name in files.keys() & {"config.json"} - host_files.keys()}
+    host_files |= {name: files[name] for name in files.keys() & {"config.json"}}
+    ids = written.tokenizer.get_vocab()
+    new = {token: i for token, i in ids.items() if token not in host.vocabulary.all_ids}
+    sample = ["", *_sample(written, host, new, list(texts))]
     try:
         opened = open_in_transformers(files)
+        ours, theirs = _framed(written, sample), ids_in_transformers(opened, sample, True)
     except UnopenedError as error:
         try:
-            open_in_transformers(host_files)
+            ids_in_transformers(open_in_transformers(host_files), sample, True)
         except UnopenedError:
             return [f"transformers opens neither the host nor the result ({error})."]
         raise CheckError(
             f"transformers opens the host but not the result ({error}). Nothing was written."
         ) from None
     name = f"transformers' {type(opened).__name__}"
-    ids = written.tokenizer.get_vocab()
-    new = {token: i for token, i in ids.items() if token not in host.vocabulary.all_ids}
-    sample = _sample(written, host, new, list(texts))
-    ours, theirs = _framed(written, sample), ids_in_transformers(opened, sample, True)
     rows = differing(ours, theirs, isinstance(host.vocabulary, Unigram))
     moved = opened.get_vocab().items() ^ ids.items()
-    if not (rows or moved or _edited_stages(written, host)):
+    edited = _edited_stages(written, host)
+    if not (rows or moved or edited):
         return []
 
     try:
@@ -105,7 +106,7 @@ def check_result_opens(
             f"{name} gives '{visible(token)}' the id {opened.get_vocab().get(token)}, where the "
             f"result has {ids.get(token)}. {_REMEDY}"
         )
-    for stage in _edited_stages(written, host):
+    for stage in edited:
         if _stages(opened)[stage] == _stages(before)[stage] != _stages(written.tokenizer)[stage]:
             raise CheckError(f"{name} builds its own {stage}, and drops the result's. {_REMEDY}")
     lost = set(new.values()) & _used(ours) - _used(theirs)
