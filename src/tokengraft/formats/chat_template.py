@@ -42,7 +42,7 @@ def _render(request: str) -> list[bytes]:
     """A line for each template, up to the first that passes a limit."""
     try:
         done = subprocess.run(
-            [sys.executable, "-P", renderer.__file__],
+            [sys.executable, "-S", "-P", renderer.__file__],  # the request holds the import path
             input=request.encode(),
             capture_output=True,
             timeout=_PATIENCE_SECONDS,
