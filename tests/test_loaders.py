@@ -69,6 +69,13 @@ def test_tied_scores_are_reported_with_the_texts_that_differ(tmp_path):
     assert "sentencepiece gives" in measured
 
 
+def test_a_difference_around_user_defined_pieces_is_reported(tmp_path):
+    """tokenizers puts a space mark after each added token, and SentencePiece does not."""
+    host = trained_sentencepiece(tmp_path / "host", user_defined_symbols=["<br>"])
+    (warning,) = check_host_reading(load_tokenizer(host), [])
+    assert "<br>" in warning
+
+
 def rank_file(path, *more):
     tokens = [base64.b64encode(bytes([byte])).decode() for byte in range(256)] + list(more)
     path.write_text("".join(f"{token} {rank}\n" for rank, token in enumerate(tokens)))

@@ -15,7 +15,7 @@ from typing import Any
 
 CONTENT = "\ue000"  # stands for the user's own words
 ROLES = ("system", "user", "assistant", "tool", "developer")
-SECONDS, MEMORY_BYTES, CHARACTERS = 3, 1 << 29, 1 << 20  # for each template
+SECONDS, MEMORY_BYTES, CHARACTERS = 3, 1 << 28, 1 << 20  # for each template
 _EXCESSES = (MemoryError, OverflowError, RecursionError)
 _FUNCTION = {
     "name": CONTENT,

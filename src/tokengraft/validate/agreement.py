@@ -13,8 +13,13 @@ from tokengraft.vocab import Engine, Unigram
 _SAMPLED_TOKENS = 20_000
 
 
-def sample_texts(loaded: LoadedTokenizer, lines: list[str], normalized_only: bool) -> list[str]:
-    """The probe, the user's text, and the tokens' own: a spread of all, and every unbuilt one."""
+def sample_texts(
+    loaded: LoadedTokenizer, lines: list[str], normalized_only: bool, finds_added: bool = False
+) -> list[str]:
+    """The probe, the user's text, and the tokens' own: a spread of all, and every unbuilt one.
+
+    Text with an added token is left out, unless the runtime finds those that are not special.
+    """
     vocabulary = loaded.vocabulary
     order = by_priority(vocabulary)
     tokens = [*order[:: -(len(order) // _SAMPLED_TOKENS + 1)], *vocabulary.unbuilt()]
@@ -31,7 +36,11 @@ def sample_texts(loaded: LoadedTokenizer, lines: list[str], normalized_only: boo
     probe = [text for kind in PROBE.values() for text in kind]
     if normalized_only and vocabulary.alphabet.byte_level:
         lines = list(map(pipeline.normalize, lines))
-    specials = vocabulary.special_ids - {vocabulary.unknown_id}
+    specials = set(vocabulary.special_ids - {vocabulary.unknown_id})
+    if finds_added:
+        added = {a["id"]: a["content"] for a in vocabulary.added_tokens if not a.get("special")}
+        specials -= added.keys()
+        texts += [f"a{token}a {token} a" for token in added.values()][:_SAMPLED_TOKENS]
     texts += lines
     marked = [not specials.isdisjoint(ids) for ids in loaded.engine.iterate(texts)]
     return [*probe, *(text for text, special in zip(texts, marked, strict=True) if not special)]

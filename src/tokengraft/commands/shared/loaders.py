@@ -33,7 +33,8 @@ def check_host_reading(loaded: LoadedTokenizer, texts: Iterable[str] = ()) -> li
     """The warnings of reading, and one if a converted file's own runtime encodes otherwise."""
     if loaded.original is None or any(fault.fatal for fault in loaded.faults):
         return list(loaded.warnings)
-    sample = [*_EDGES, *sample_texts(loaded, list(texts), normalized_only=False)]
+    finds_added = loaded.original.format not in ("tiktoken", "tekken")
+    sample = [*_EDGES, *sample_texts(loaded, list(texts), False, finds_added)]
     try:
         name, encode = own_runtime(loaded.original) or ("", None)
         if not encode:
