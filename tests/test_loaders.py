@@ -4,6 +4,7 @@ import base64
 import json
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 import sentencepiece
@@ -99,6 +100,9 @@ def test_a_newer_rank_map_is_refused_by_name(tmp_path, version):
         load_tokenizer(rank_file(tmp_path / "ranks"))
 
 
+REBUILDS = pytest.mark.skipif(version("transformers") < "5", reason="version 4 keeps the pipeline")
+
+
 def opened(spec, class_, edit, folder):
     """The check of a result that is the host with an edit."""
     configure(hosts.save(spec, folder), tokenizer_class=class_, unk_token="<unk>",
@@ -108,6 +112,7 @@ def opened(spec, class_, edit, folder):
     return check_result_opens(files, Engine(source, "result"), host, LINES, changed=True)
 
 
+@REBUILDS
 def test_an_edit_that_the_class_drops_is_an_error(small_host, tmp_path):
     spec = hosts.spec_of(small_host("bytes"))
     edit = {"pre_tokenizer": hosts.spec_of(small_host("lookup"))["pre_tokenizer"]}
@@ -124,6 +129,7 @@ def test_an_id_that_the_class_gives_otherwise_is_an_error(small_host, tmp_path):
         opened(spec, "PreTrainedTokenizerFast", edit, tmp_path)
 
 
+@REBUILDS
 def test_what_the_class_does_to_the_host_too_is_a_warning(small_host, tmp_path):
     spec = hosts.spec_of(small_host("bytes")) | {"normalizer": {"type": "Lowercase"}}
     (warning,) = opened(spec, "GPT2Tokenizer", {}, tmp_path)

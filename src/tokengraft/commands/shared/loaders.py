@@ -23,9 +23,9 @@ from tokengraft.vocab.engine import is_panic, refusing_panics
 _EDGES = [" a word", "a word ", "two  spaces"]
 _SAMPLED = 5000
 _REMEDY = (
-    "Nothing was written. The configs name a tokenizer class that does not keep this edit: drop "
-    "the recipe key that makes it, or set `tokenizer_class` to PreTrainedTokenizerFast in the "
-    "host's tokenizer_config.json."
+    "Nothing was written. Drop the recipe key that makes this edit, or set `tokenizer_class` to "
+    "PreTrainedTokenizerFast in the host's tokenizer_config.json. For some model types, such as "
+    "qwen2, config.json forces the class whatever that says."
 )
 
 
