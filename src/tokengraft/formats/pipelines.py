@@ -3,10 +3,11 @@
 import base64
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokengraft.errors import InputError, suggestion
 from tokengraft.formats.tokenizer_json import MAX_TOKEN_CHARACTERS
+from tokengraft.unicode.display import visible
 from tokengraft.vocab import Pipeline, Vocabulary, split_patterns
 
 Spec = dict[str, Any]
@@ -21,6 +22,15 @@ def bpe(**options: Any) -> Spec:
 def _settings(model: Spec, **pipeline: Any) -> Spec:
     empty = dict.fromkeys(("normalizer", "pre_tokenizer", "post_processor", "decoder"))
     return {"version": "1.0", "added_tokens": [], **empty, **pipeline, "model": model}
+
+
+def check_ids(ids: Mapping[Any, Any], place: object) -> None:
+    for key, index in ids.items():
+        if type(index) is not int or index < 0:
+            raise InputError(
+                f"{place}: the id of '{visible(str(key))[:40]}' is {visible(repr(index))[:40]}. "
+                "Write a whole number there, or download the file again."
+            )
 
 
 def resolve_pattern(pattern: str) -> str:
@@ -84,6 +94,14 @@ def unicode_form(vocabulary: Vocabulary) -> str | None:
     return kinds[0] if kinds else None
 
 
+class Reading(NamedTuple):
+    """What a file of another format says."""
+
+    spec: Spec
+    config: Mapping[str, Any] = {}  # for the keys that its config lacks
+    warnings: Sequence[str] = ()
+
+
 class InexactError(Exception):
     """A format cannot hold this tokenizer. The message completes "cannot be exported, since"."""
 
@@ -120,6 +138,23 @@ class Spacing:
             elif pattern != {"String": " "}:
                 raise InexactError(f"its {kind} step has no counterpart there")
         return cls(leading, squeezes, character_map)
+
+    def warnings(self, pipeline: Pipeline) -> list[str]:
+        """Where a pipeline treats spaces in a way that these settings cannot express."""
+        own = Pipeline(spaced_settings(bpe(), self))
+        return [
+            f"That runtime gives other ids for text that {kind}, since it has no setting for what "
+            f"this tokenizer does there. {remedy}"
+            for text, kind, remedy in _SPACE_CASES
+            if "".join(own.spellings(text)) != "".join(pipeline.spellings(text))
+        ]
+
+
+_SPACE_CASES = (
+    (" a", "begins with a space", "Take that space off first."),
+    ("a ", "ends with a space", "Take that space off first."),
+    ("a  a", "has two spaces in a row", "Join them first."),
+)
 
 
 _MARK = r"[\p{Mn}&&[^\x{0C00}-\x{0DFF}]]"  # less the scripts in which two marks compose
