@@ -172,3 +172,28 @@ def test_chat_templates_keep_their_names_in_a_gguf(small_host, tmp_path):
         assert read_header(path).values["tokenizer.chat_templates"] == ["rag", "tool_use"]
         templates = load_tokenizer(path).side_files.named_templates
         assert templates == {"default": "newer", "rag": "rag", "tool_use": "tools"}
+
+
+def test_every_command_shows_the_warnings_of_reading(recipe, tmp_path):
+    host = trained_sentencepiece(tmp_path / "host", model_type="bpe")
+    model = sentencepiece_model_pb2.ModelProto.FromString((host / "tokenizer.model").read_bytes())
+    model.pieces[20].score = model.pieces[21].score
+    (host / "tokenizer.model").write_bytes(model.SerializeToString())
+    for report in (
+        tokengraft.adapt(recipe(host=host, donor={"tokens": 60})),
+        tokengraft.plan(recipe(host=host, donor={"tokens": 60})),
+        tokengraft.audit(host),
+        tokengraft.explain(host, "a"),
+        tokengraft.compare([host, host]),
+        tokengraft.repair(host),
+        tokengraft.export(host, "sentencepiece", tmp_path / "export"),
+    ):
+        assert any("share their score" in warning for warning in report.warnings), type(report)
+
+
+@pytest.mark.parametrize("model", [{"unk_token": "<absent>"}, {}], ids=["raises", "drops"])
+def test_a_line_that_fails_to_encode_is_no_gain(tmp_path, model):
+    pair = [hosts.save(hosts.handmade(t, model=model), tmp_path / t, False) for t in ("abx", "ab")]
+    report = tokengraft.compare(pair, text=[{"text": "axb"}])
+    assert (report.texts[0][0].change_percent, report.texts[0][0].lines_failed) == (0, 1)
+    assert "cannot spell" in report.warnings[0]

@@ -41,6 +41,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail("Out of memory. Lower the `memory` setting, or set a `limit`.", 2)
     except OSError as error:
         return _fail(f"{error.filename or 'A file'}: {error.strerror or error}.", 2)
+    except BaseException as error:
+        from tokengraft.vocab.engine import is_panic, panic_refusal
+
+        if not is_panic(error):
+            raise
+        return _fail(str(panic_refusal("The tokenizer", error)), 2)
     finally:
         signal.signal(signal.SIGTERM, previous)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from tokengraft.commands.shared.inputs import local_paths, source_paths, tokenizer_paths
 from tokengraft.commands.shared.inspection import open_subject
+from tokengraft.commands.shared.loaders import check_host_reading
 from tokengraft.commands.shared.report_files import ReportFiles
 from tokengraft.corpus.mixture import CorpusReader
 from tokengraft.corpus.reading import read_held_out, text_blocks
@@ -131,7 +132,7 @@ def audit(
         scripts=script_shares(vocabulary, real_ids),
         coverage=covered,
         texts=fits,
-        warnings=[]
+        warnings=check_host_reading(subject.tokenizer, (x for h in held_out for x in h.lines))
         if engine
         else ["The engine cannot run this tokenizer, so no token was judged."],
     )

@@ -6,12 +6,13 @@ from functools import partial
 from pathlib import Path
 
 from tokengraft.commands.shared.inputs import source_paths, tokenizer_paths
+from tokengraft.commands.shared.loaders import check_host_reading
 from tokengraft.commands.shared.report_files import ReportFiles
 from tokengraft.corpus.reading import read_held_out
 from tokengraft.errors import InputError, require_torch
 from tokengraft.formats.checkpoint import open_checkpoint
 from tokengraft.formats.loading import LoadedTokenizer, TokenizerInput, load_tokenizer
-from tokengraft.measure.compression import sample, sample_line, text_change
+from tokengraft.measure.compression import failure_warnings, sample, sample_line, text_change
 from tokengraft.measure.lineage import lineage
 from tokengraft.measure.probe import PROBE
 from tokengraft.progress import Progress
@@ -83,13 +84,16 @@ def compare(
             with progress.stage("score model", len(texts)) as advance:
                 heads = {name: content[:lines] for name, content in texts.items()}
                 scores += score_model(checkpoint, each, heads, device, advance)
+    every_line = [line for content in texts.values() for line in content]
+    warnings = [warning for each in loaded for warning in check_host_reading(each, every_line)]
+    warnings += failure_warnings(change for column in changes for change in column)
     report = Comparison(
         tokenizers=[each.name for each in loaded],
         texts=changes,
         lineage=[lineage(first.vocabulary, other.vocabulary, other.name) for other in others],
         samples=samples,
         models=scores,
-        warnings=[_MODELS_HINT] if not models and all(map(_weights, loaded)) else [],
+        warnings=warnings + ([_MODELS_HINT] if not models and all(map(_weights, loaded)) else []),
     )
     outputs.write(partial(comparison_csv, report), partial(comparison_page, report))
     return report

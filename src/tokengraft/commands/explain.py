@@ -1,5 +1,7 @@
 """`explain`: how a text is encoded, or how a token is built and where that fails."""
 
+from dataclasses import replace
+
 from tokengraft.commands.shared.inspection import open_subject
 from tokengraft.errors import InputError
 from tokengraft.formats.loading import TokenizerInput
@@ -32,7 +34,8 @@ def explain(
             f"{subject.tokenizer.name}: {subject.structure[-1].evidence} Run `tokengraft audit`."
         )
 
-    return explanation(vocabulary, engine, given, _find_token(vocabulary, text, token, id))
+    report = explanation(vocabulary, engine, given, _find_token(vocabulary, text, token, id))
+    return replace(report, warnings=[*subject.tokenizer.warnings, *report.warnings])
 
 
 def _find_token(

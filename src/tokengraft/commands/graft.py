@@ -9,6 +9,7 @@ import pyarrow as pa
 from tokenizers import Tokenizer
 
 from tokengraft.commands.shared.inputs import recipe_paths, tokenizer_paths
+from tokengraft.commands.shared.loaders import check_host_reading, check_result_opens
 from tokengraft.commands.shared.reading import capped_gain, open_host, read_survey, reading_ahead
 from tokengraft.commands.shared.record import RunRecord
 from tokengraft.commands.shared.weights import carry_into_model, check_model
@@ -21,6 +22,7 @@ from tokengraft.formats.llama_cpp import recognition_warnings
 from tokengraft.formats.loading import TOKENIZER, TokenizerInput
 from tokengraft.formats.objects import TokenizerFiles
 from tokengraft.formats.shipped import tokenizer_files
+from tokengraft.measure.compression import failure_warnings
 from tokengraft.progress import Progress
 from tokengraft.recipe import Recipe, load_recipe
 from tokengraft.reports.card import model_card
@@ -131,6 +133,12 @@ def run_recipe(
         pa.system_memory_pool().release_unused()  # the second engine sets the peak
         written = Engine(files[TOKENIZER], "the adapted tokenizer")
         report = prove(surveyed, operation, written, held_out)
+        lines = [line for text in held_out for line in text.lines]
+        warnings += check_host_reading(loaded, lines)
+        old = loaded.vocabulary
+        changed = len(adapted) != len(old) or adapted.pipeline.settings != old.pipeline.settings
+        warnings += check_result_opens(files, written, loaded, lines, changed)
+    warnings += failure_warnings([*report.texts, *report.probe])
     for donor, supply in zip(recipe.donors, supplies, strict=True):
         warnings += capped_gain(donor, host, reader, supply)
     warnings += recognition_warnings(adapted, host.engine, written)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tokengraft.commands.shared.inputs import local_paths, recipe_paths, tokenizer_paths
+from tokengraft.commands.shared.loaders import check_host_reading
 from tokengraft.commands.shared.reading import capped_gain, open_host, read_supply, read_survey
 from tokengraft.commands.shared.report_files import ReportFiles
 from tokengraft.corpus.mixture import CorpusReader
@@ -16,6 +17,7 @@ from tokengraft.corpus.reading import read_held_out
 from tokengraft.corpus.resources import Resources
 from tokengraft.errors import InputError
 from tokengraft.formats.tokenizer_json import write_tokenizer
+from tokengraft.measure.compression import failure_warnings
 from tokengraft.progress import Progress
 from tokengraft.recipe import RecipeInput, load_recipe
 from tokengraft.recipe.schema import HeldOut
@@ -56,6 +58,8 @@ def plan(
         source = write_tokenizer(blanked(host.vocabulary, surveyed.offer.victims(wanted)))
         report = preview(surveyed, wanted, Engine(source, "the pruned host"), held_out, advance)
     warnings += [w for donor in checked.donors for w in capped_gain(donor, host, reader)]
+    warnings += check_host_reading(loaded, (line for text in held_out for line in text.lines))
+    warnings += failure_warnings([*report.texts, *report.probe])
     outcomes = list(_outcomes(surveyed, sizes, held_out, reader)) if sizes else []
     report = replace(
         report, budgets=outcomes, warnings=[*notes.warnings, *surveyed.warnings, *warnings]

@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 
 from tokengraft.commands.shared.inputs import source_paths, tokenizer_paths
 from tokengraft.commands.shared.inspection import Subject, open_subject
+from tokengraft.commands.shared.loaders import check_host_reading, check_result_opens
 from tokengraft.corpus.reading import read_held_out
 from tokengraft.errors import CheckError, InputError
 from tokengraft.files import OutputFolder, write_files
@@ -68,6 +69,10 @@ def repair(
             left_out.append(f"The host's {name} is left out, since it could not be made to agree.")
             unmended.remove(fault)
         report = prove_revival(revival, given, engine, texts)
+        lines = [line for content in texts.values() for line in content]
+        warnings += check_host_reading(loaded, lines)
+        if not (subject.structure or unmended):  # a broken host is nothing to compare with
+            warnings += check_result_opens(files, engine, loaded, lines, bool(report.appended))
 
     if target:
         origins = {token: {"role": "bridge"} for token in ids.grafted}

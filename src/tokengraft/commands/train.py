@@ -85,5 +85,5 @@ def train(
         byte_level=trained.alphabet.byte_level,
         fingerprint=trained.fingerprint,
         sources=list(read.notes.sources),
-        warnings=[*read.notes.warnings, *short],
+        warnings=[*(() if host is None else loaded.warnings), *read.notes.warnings, *short],
     )

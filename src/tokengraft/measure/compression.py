@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from tokengraft.results import Sample, ScriptChange, TextChange
 from tokengraft.unicode.scripts import main_script, script_of, scripts_of_tokens
-from tokengraft.vocab import IdPlan, Vocabulary
+from tokengraft.vocab import Failed, IdPlan, Vocabulary
 
 Encodings = Sequence[list[int]]
 _SAMPLE_CHARACTERS = 110
@@ -20,8 +20,9 @@ def has_spaces(lines: Sequence[str]) -> bool:
 def text_change(name: str, lines: Sequence[str], before: Encodings, after: Encodings) -> TextChange:
     words = sum(len(line.split()) for line in lines)
     characters = sum(map(len, lines))
-    old, new = sum(map(len, before)), sum(map(len, after))
-    changed = sum(a != b for a, b in zip(before, after, strict=True))
+    pairs = list(zip(before, after, strict=True))
+    old, new = sum(_length(a, b) for a, b in pairs), sum(_length(b, a) for a, b in pairs)
+    changed = sum(a != b for a, b in pairs)
     return TextChange(
         name,
         len(lines),
@@ -33,11 +34,27 @@ def text_change(name: str, lines: Sequence[str], before: Encodings, after: Encod
         round(new / max(words, 1), 4),
         round(old / characters, 4),
         round(new / characters, 4),
-        round(100 * (new / max(old, 1) - 1), 2),
+        round(100 * (new / max(old, 1) - 1) if old or new else 0.0, 2),
         changed,
         round(changed / len(lines), 4),
         has_spaces(lines),
+        sum(isinstance(a, Failed) or isinstance(b, Failed) for a, b in pairs),
     )
+
+
+def _length(ids: list[int], other: list[int]) -> int:
+    """Text that is not spelled saves no tokens."""
+    return max(len(ids), len(other)) if isinstance(ids, Failed) else len(ids)
+
+
+def failure_warnings(changes: Iterable[TextChange]) -> list[str]:
+    failed = [
+        f"{change.lines_failed:,} of {change.name}" for change in changes if change.lines_failed
+    ]
+    return [
+        "A tokenizer has no unknown token and cannot spell some lines, which count as no gain for "
+        f"it: {', '.join(failed)}."
+    ] * bool(failed)
 
 
 def sample_line(lines: Sequence[str]) -> str:

@@ -42,6 +42,7 @@ class TextChange:
     lines_changed: int
     share_of_lines_changed: float
     has_spaces: bool = True  # or else its figures per word mean little
+    lines_failed: int = 0  # that one of the two cannot spell
 
 
 @dataclass(frozen=True)

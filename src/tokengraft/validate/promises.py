@@ -11,7 +11,7 @@ from tokengraft.arrays import in_parallel
 from tokengraft.unicode.display import readable, visible
 from tokengraft.unicode.scripts import scripts_in, scripts_of_tokens
 from tokengraft.validate.liveness import Status, judge_tokens
-from tokengraft.vocab import Engine, IdPlan, Vocabulary
+from tokengraft.vocab import Engine, Failed, IdPlan, Vocabulary
 
 Item = TypeVar("Item")
 _STAGES = ("normalizer", "pre_tokenizer", "post_processor", "decoder")
@@ -194,6 +194,9 @@ class Proof:
             if old != new and not self._is_better(old_ids, old, new)
         ]
         self._fail("nothing lost", "texts decode differently", garbled)
+        sides = zip(texts, before, after, strict=True)
+        lost = [t for t, a, b in sides if isinstance(b, Failed) and not isinstance(a, Failed)]
+        self._fail("nothing lost", "texts can no longer be spelled", lost)
 
     def check_untouched(self, name: str, texts: Sequence[str], grafted: Iterable[int]) -> None:
         """Texts that must use no pruned token, and none of these grafted ones."""

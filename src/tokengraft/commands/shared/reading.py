@@ -102,7 +102,7 @@ def read_supply(
     if donor.tokenizer:
         with reader.progress.stage("read donor"):
             other = load_tokenizer(given(donor.tokenizer), donor.pattern)
-        return other.vocabulary, Notes(other.hashes)
+        return other.vocabulary, Notes(other.hashes, warnings=[*other.warnings])
     read = reader.mixture(donor.corpus)
     written = any(not source.wordfreq for source in donor.corpus)
     warnings = [f"{donor.label}: {w}" for w in spelling_warnings(read.counts)] if written else []
