@@ -29,6 +29,15 @@ def facts(request, tmp_path, monkeypatch):
     return json.loads(Path("facts.json").read_bytes())
 
 
+def holds(new, old):
+    """Whether a value has all that an older one had."""
+    if isinstance(old, dict):
+        return all(holds(new[key], old[key]) for key in old)
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
+    return new == old
+
+
 def test_the_interface_has_only_grown(facts):
     assert len(facts["interface"]) > 400
     assert not set(facts["interface"]) - store.interface()
@@ -40,7 +49,7 @@ def test_recipes_and_counts_give_the_same_tokenizer(facts):
     assert hosts.spec_of(again.output) == hosts.spec_of(Path("adapted"))
     for name in ("changes.json", "report.json"):
         old, new = (json.loads(Path(f, name).read_bytes()) for f in ("adapted", "again"))
-        assert all(new[key] == old[key] for key in old.keys() - {"seconds", "output", "host"})
+        assert all(holds(new[k], old[k]) for k in old.keys() - {"seconds", "output", "host"})
     assert tokengraft.adapt("starter.yaml", "started").replaced
 
 

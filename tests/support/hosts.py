@@ -137,3 +137,11 @@ def engine_of(folder):
 
 def ids_of(folder, lines):
     return [e.ids for e in engine_of(folder).encode_batch_fast(lines, add_special_tokens=False)]
+
+
+def with_placeholders(spec, count=6):
+    """Added tokens behind the model's last id, as Llama 3 has them."""
+    start = max(len(spec["model"]["vocab"]), *(added["id"] + 1 for added in spec["added_tokens"]))
+    entries = [{"id": start + n, "content": f"<unused{n}>"} for n in range(count)]
+    added = [spec["added_tokens"][0] | entry for entry in entries]
+    return spec | {"added_tokens": spec["added_tokens"] + added}

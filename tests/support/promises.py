@@ -17,24 +17,35 @@ def unbuilt(folder):
     return {token for token in vocab if [p.value for p in model.tokenize(token)] != [token]}
 
 
-def assert_promises(host, adapted, texts, scripts=("Cyrillic",)):
+def assert_promises(host, adapted, texts, scripts=("Cyrillic",), size=None, spent=(), special=()):
+    """`size`, the `spent` placeholders and the new `special` tokens lift them as far as they must."""
     before, after = engine_of(host), engine_of(adapted)
     old, new = before.get_vocab(), after.get_vocab()
-    assert sorted(old.values()) == sorted(new.values())
-    assert all(old[token] == new[token] for token in old.keys() & new.keys())
-    for part in ("normalizer", "pre_tokenizer", "post_processor", "decoder", "added_tokens"):
-        assert spec_of(host)[part] == spec_of(adapted)[part]
-    assert unbuilt(adapted) <= unbuilt(host)
+    assert sorted(new.values()) == (list(range(size)) if size else sorted(old.values()))
+    survivors = sorted(old.keys() & new.keys(), key=old.get)
+    if len(new) >= len(old):
+        assert all(old[token] == new[token] for token in survivors)
+    assert survivors == sorted(survivors, key=new.get)
+    specs = spec_of(host), spec_of(adapted)
+    for part in ("normalizer", "pre_tokenizer", "decoder"):
+        assert specs[0][part] == specs[1][part]
+    assert [new[before.id_to_token(i)] for i in before.encode("").ids] == after.encode("").ids
+    added = [{a["content"]: a for a in spec["added_tokens"]} for spec in specs]
+    kept = {t: a | {"id": new[t]} for t, a in added[0].items() if t not in spent}
+    assert {t: a for t, a in added[1].items() if t not in special} == kept
+    assert all(after.encode(t, add_special_tokens=False).ids == [new[t]] for t in special)
+    assert unbuilt(adapted) - added[1].keys() <= unbuilt(host)
 
     drops_unknowns = getattr(before.model, "unk_token", "") is None
     for text in texts:
         was, now = (t.encode(text, add_special_tokens=False) for t in (before, after))
         old_text, new_text = before.decode(was.ids, False), after.decode(now.ids, False)
+        pieces = list(map(before.id_to_token, was.ids))
         if drops_unknowns and set(text) - set(old_text):
             characters = iter(new_text)
             assert all(character in characters for character in old_text)
-        elif "<unk>" not in map(before.id_to_token, was.ids):
+        elif "<unk>" not in pieces:
             assert new_text == old_text
         is_donors = any(unicodedataplus.script(character) in scripts for character in text)
-        if not is_donors and all(before.id_to_token(index) in new for index in was.ids):
-            assert now.ids == was.ids
+        if not is_donors and all(piece in new for piece in pieces):
+            assert now.ids == [new[piece] for piece in pieces]

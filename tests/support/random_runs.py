@@ -51,7 +51,7 @@ def _host(draw):
         spec["added_tokens"].append(
             {**spec["added_tokens"][0], **entry, **chosen, "special": False}
         )
-    return kind, spec
+    return kind, hosts.with_placeholders(spec, draw.choice([0, 6]))
 
 
 def _donor(draw, kind, folder):
@@ -80,6 +80,34 @@ def _prune(draw):
     return draw.choice([*ways, {}, {"keep": {"Han": 0.1}}]) | {"tail": draw.choice([40, 200])}
 
 
+def _wipes(recipe):
+    return "only" in recipe["prune"] or 0 in recipe["prune"].get("keep", {}).values()
+
+
+def _pieces(folder, lines):
+    engine = hosts.engine_of(folder)
+    return [list(map(engine.id_to_token, ids)) for ids in hosts.ids_of(folder, lines)]
+
+
+def _room(draw, recipe, host_size):
+    """The keys that make room in other ways than by quotas."""
+    prune = recipe["prune"]
+    if draw.random() < 0.4:
+        prune = recipe["prune"] = draw.choice([prune, {}]) | {"least_harm": True}
+        care = {"text": "\n".join(_lines(draw, "Greek")), "max_change_percent": 5, "weight": 2}
+        keys = {"max_change_percent": draw.choice([5, 40]), "keep_languages": "el", "care": [care]}
+        prune |= {key: value for key, value in keys.items() if draw.random() < 0.3}
+        recipe["tokens"] = draw.choice([70, 130])
+    if draw.random() < 0.15:
+        prune["reserved"] = draw.choice([True, r"<unused[0-3]>"])
+    if draw.random() < 0.15:
+        recipe["special_tokens"] = ["<|cite|>", "[TOOL]"][: draw.choice([1, 2])]
+    if draw.random() < 0.25:
+        recipe["size"] = host_size + draw.choice([-60, -10, 1, 15])
+        if recipe["size"] < host_size and draw.random() < 0.4:
+            recipe["donors"] = []
+
+
 def random_run(seed, folder):
     """Returns the report, or the `InputError`. Anything else that goes wrong is raised."""
     draw = random.Random(seed)
@@ -88,6 +116,7 @@ def random_run(seed, folder):
     drawn = [_donor(draw, kind, folder) for _ in range(draw.choice([1, 1, 2]))]
     donors, samples, guarded = zip(*drawn, strict=True)
     recipe = {"host": host, "prune": _prune(draw), "donors": donors}
+    _room(draw, recipe, hosts.engine_of(host).get_vocab_size())
     protected = _lines(draw, draw.choice(["Han", "Greek"]))[:4] if draw.random() < 0.3 else []
     if protected:
         recipe["prune"]["protect_text"] = [{"text": "\n".join(protected)}]
@@ -98,9 +127,14 @@ def random_run(seed, folder):
 
     scripts = [donor["scripts"] for donor in donors] + report.outside_no_drift
     texts = [*OTHER_TEXT, *(line for lines in samples for line in lines[:10])]
-    assert_promises(host, report.output, texts, scripts)
+    lifts = recipe.get("size"), report.placeholders, recipe.get("special_tokens", ())
+    assert_promises(host, report.output, texts, scripts, *lifts)
+    assert recipe["prune"].get("reserved") or len(lifts[1]) <= len(lifts[2])
+    assert all(c.change_percent <= c.limit + 0.01 for c in report.costs if c.limit) or _wipes(
+        recipe
+    )
     # A guard binds its own donor, and protection binds only the pruning.
-    for lines, free in ((guarded[0], scripts[1:]), (protected, scripts)):
+    for lines, free in ((guarded[0] * bool(recipe["donors"]), scripts[1:]), (protected, scripts)):
         bound = [x for x in lines if not set(map(unicodedataplus.script, x)) & set(free)]
-        assert hosts.ids_of(report.output, bound) == hosts.ids_of(host, bound)
+        assert _pieces(report.output, bound) == _pieces(host, bound)
     return report

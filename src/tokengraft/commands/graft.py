@@ -109,10 +109,8 @@ def run_recipe(
     with reading_ahead(recipe.donors, reader, pipeline) as reads:
         loaded = open_host(recipe, progress)
         pipeline.set_result(loaded.vocabulary.pipeline)
-        inputs += [
-            *tokenizer_paths(loaded),
-            *check_model(recipe, loaded, folder.path if folder else None),
-        ]
+        model_folder = check_model(recipe, loaded, folder.path if folder else None)
+        inputs += tokenizer_paths(loaded) + model_folder
         if folder:
             folder.reading(*inputs).check()
         surveyed, notes = read_survey(recipe, loaded, reader)
@@ -137,7 +135,9 @@ def run_recipe(
         warnings += check_host_reading(loaded, lines)
         old = loaded.vocabulary
         changed = len(adapted) != len(old) or adapted.pipeline.settings != old.pipeline.settings
-        warnings += check_result_opens(files, written, loaded, lines, changed)
+        config = Path(model_folder[0], "config.json") if model_folder else None
+        beside = {config.name: config.read_bytes()} if config and config.is_file() else {}
+        warnings += check_result_opens(files | beside, written, loaded, lines, changed)
     warnings += failure_warnings([*report.texts, *report.probe])
     for donor, supply in zip(recipe.donors, supplies, strict=True):
         warnings += capped_gain(donor, host, reader, supply)

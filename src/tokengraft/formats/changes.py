@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from tokengraft.errors import InputError
-from tokengraft.files import check_version, dump_json, read_json
-from tokengraft.formats.loading import LoadedTokenizer
+from tokengraft.files import check_version, dump_json, parse_json, read_json
 from tokengraft.vocab import Engine, IdPlan, Vocabulary
 
 CHANGES = "changes.json"
 CHANGES_VERSION = 2
-_MAX_BYTES = 512 << 20
+MAX_CHANGES_BYTES = 512 << 20
 
 
 @dataclass(frozen=True)
@@ -71,9 +70,12 @@ def read_changes(folder: Path) -> Changes:
     path = folder / CHANGES
     if not path.is_file():
         raise InputError(f"{folder} has no {CHANGES}. Name a folder that `tokengraft adapt` wrote.")
-    data = read_json(path, _MAX_BYTES)
-    check_version(data, path, CHANGES_VERSION)
+    return _parsed(read_json(path, MAX_CHANGES_BYTES), path)
+
+
+def _parsed(data: Any, path: object) -> Changes:
     try:
+        check_version(data, path, CHANGES_VERSION)
         pieces = {int(entry["id"]): list(map(int, entry["pieces"])) for entry in data["added"]}
         size = None if data.get("size") == data.get("host_size") else int(data["size"])
         id_map = {int(old): int(new) for old, new in data.get("id_map", {}).items()} or None
@@ -84,12 +86,10 @@ def read_changes(folder: Path) -> Changes:
         raise InputError(f"{path} is damaged. Run `tokengraft adapt` again.") from None
 
 
-def loaded_grafts(tokenizer: LoadedTokenizer) -> list[int]:
-    """The ids that earlier runs filled, by the record beside the tokenizer, if it is its own."""
-    if not (tokenizer.path and tokenizer.path.with_name(CHANGES).is_file()):
+def grafted_ids(record: bytes, vocabulary: Vocabulary, name: str) -> list[int]:
+    """The ids that earlier runs filled, by the record beside a tokenizer, if it is its own."""
+    if not record or vocabulary.fingerprint.encode() not in record:
         return []
-    changes, vocabulary = read_changes(tokenizer.path.parent), tokenizer.vocabulary
-    ids = (
-        [*changes.earlier, *changes.pieces] if changes.fingerprint == vocabulary.fingerprint else []
-    )
+    changes = _parsed(parse_json(record, f"{name}: {CHANGES}"), f"{name}: {CHANGES}")
+    ids = [*changes.earlier, *changes.pieces] * (changes.fingerprint == vocabulary.fingerprint)
     return [index for index in ids if 0 <= index < len(vocabulary)]

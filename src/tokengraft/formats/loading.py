@@ -11,6 +11,7 @@ from typing import Any
 
 from tokengraft.errors import InputError
 from tokengraft.files import dump_json, json_as_utf8, locate, parse_json, read_limited
+from tokengraft.formats.changes import CHANGES, MAX_CHANGES_BYTES
 from tokengraft.formats.objects import save_object
 from tokengraft.formats.original import Original
 from tokengraft.formats.side_files import SIDE_PATTERNS, SideFiles
@@ -38,6 +39,7 @@ class LoadedTokenizer:
     shipped: Mapping[str, Path]  # its other vocabulary files, by name
     warnings: Sequence[str] = ()  # where it could not be read exactly
     original: Original | None = None  # unless it is a tokenizer.json
+    changes: bytes = field(default=b"", repr=False)  # the record of a graft beside it
 
     @cached_property
     def engine(self) -> Engine:
@@ -67,7 +69,7 @@ def load_tokenizer(
 ) -> LoadedTokenizer:
     """`pattern` is the split pattern of a rank file."""
     if isinstance(reference, str | os.PathLike):
-        location = locate(reference, TOKENIZER_PATTERNS)
+        location = locate(reference, (*TOKENIZER_PATTERNS, CHANGES))
         return _load(location, os.fspath(reference), pattern, broken_ok)
     with TemporaryDirectory() as folder:  # saving is the one way that objects show all they hold
         name = save_object(reference, Path(folder))
@@ -103,8 +105,10 @@ def _load(location: Path, name: str, pattern: str | None, broken_ok: bool) -> Lo
     own = [path] if at_home and path.name != TOKENIZER else []
     own += [path.with_name("merges.txt")] if path.name == "vocab.json" else []
     shipped = {f.name: f for f in (*own, *(f for p in copies for f in sorted(path.parent.glob(p))))}
+    record = path.with_name(CHANGES)
+    changes = read_limited(record, MAX_CHANGES_BYTES) if record.is_file() else b""
     return LoadedTokenizer(
-        name, path, vocabulary, faults, source, side_files, shipped, warnings, original
+        name, path, vocabulary, faults, source, side_files, shipped, warnings, original, changes
     )
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tokengraft.arrays import compiled
 from tokengraft.prune.estimate import Usage
 from tokengraft.vocab import Vocabulary
 
@@ -19,9 +20,10 @@ _SCRIPT_WORTH = 0.4  # in languages
 _LATIN_WORTH = 20.0  # in scripts; it covers the tokens without a script too
 _CODE_WORTH = 1.5  # against other Latin text, since no list speaks for code
 # How much of its script's cost a language pays on top of its list's. Latin's is shared by dozens.
-_UNLISTED, _UNLISTED_LATIN = 0.5, 0.12
+_UNLISTED, _UNLISTED_LATIN = 0.37, 0.16
 _DOUBLING = 0.01  # a text's price doubles when it has paid this share
-_REPRICE_EVERY = 200  # tokens
+_REPRICE_EVERY = 500  # tokens
+_EXTRA, _PRIOR, _GROUP = range(3)  # of a token: tokens more per use, cost by rank, and its group
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,89 +52,122 @@ class Harm:
         limit: float | None,
     ) -> None:
         """`costs` are the host's own estimates; `limit` is in percent, for all texts alike."""
-        fallbacks, self._graph = host.fallbacks(), host.graph
-        self._pieces, self._starts = fallbacks.values.tolist(), fallbacks.offsets.tolist()
-        in_bytes = np.array([len(text or b"?") for text in host.texts])
-        self._extra = np.where(fallbacks.lengths > 1, fallbacks.lengths, in_bytes) - 1.0
-        self._uses = np.zeros((len(host), len(texts)), dtype=np.float32)
-        for column, text in enumerate(texts):
-            self._uses[text.tokens, column] = text.shares
-        groups, group_of = np.unique(
-            list(map(_group, host.texts, host.scripts)), return_inverse=True
-        )
+        groups, group_of = _groups(host)
         costs = costs.copy()
         costs[list(host.reserved)] = 0
-        sums = np.bincount(group_of, costs * ~letters) / _MERGES_PER_TOKEN
-        sums = np.maximum(sums, np.bincount(group_of, costs) / 100 + 1e-300)
+        sums = np.bincount(group_of, costs * ~letters, len(groups)) / _MERGES_PER_TOKEN
+        sums = np.maximum(sums, np.bincount(group_of, costs, len(groups)) / 100 + 1e-300)
         shared = np.isin(groups, ("Latin", CODE))
-        worth = _SCRIPT_WORTH * np.where(shared, _LATIN_WORTH * sums / (sums[shared].sum() or 1), 1)
-        worth[groups == CODE] *= _CODE_WORTH
-        self._unlisted = np.zeros((len(groups), len(texts)))
-        for column, text in enumerate(texts):
-            written_in = np.bincount(group_of[text.tokens], text.shares, len(groups))
-            self._unlisted[:, column] = (
-                np.where(shared, _UNLISTED_LATIN, _UNLISTED) * written_in * text.is_word_list
-            )
-        self._prior, self._row_of = costs / sums[group_of], group_of + len(texts)
+        worth = _SCRIPT_WORTH * np.where(shared, _LATIN_WORTH * sums / sums[shared].sum(), 1)
+        worth[groups.index(CODE)] *= _CODE_WORTH
 
         self.names = [text.name for text in texts]
-        self.names += [name if name == CODE else f"other {name} text" for name in groups.tolist()]
+        self.names += [name if name == CODE else f"other {name} text" for name in groups]
         limits = [*(limit if t.limit is None else t.limit for t in texts), *[limit] * len(groups)]
         self.limits = np.array([np.inf if each is None else each / 100 for each in limits])
-        self.paid = np.zeros(len(self.names))
         self.refusals = Counter[int]()
-        self._worth = np.append([text.weight for text in texts], worth)
-        self._gone: set[int] = set()
-        self._history: dict[int, np.ndarray] = {}
+        self._graph, self._worth = host.graph, np.append([text.weight for text in texts], worth)
+        self._uses = np.zeros((len(host), len(texts)), dtype=np.float32)
+        # For each group, who pays for a token's rank: the group itself, and its languages.
+        self._payers = np.eye(len(groups), len(self.names), len(texts))
+        for column, text in enumerate(texts):
+            self._uses[text.tokens, column] = text.shares
+            written_in = np.bincount(group_of[text.tokens], text.shares, len(groups))
+            unlisted = np.where(shared, _UNLISTED_LATIN, _UNLISTED) * text.is_word_list
+            self._payers[:, column] = unlisted * written_in
+        pieces, in_bytes = host.fallbacks(), np.array([len(text or b"?") for text in host.texts])
+        extra = np.where(pieces.lengths > 1, pieces.lengths, in_bytes) - 1.0
+        self._tokens = np.column_stack([extra, costs / sums[group_of], group_of])
+        self._pieces, self._gone = pieces, np.zeros(len(host), dtype=bool)
+        self._paid, self._rates = np.zeros((2, len(self.names)))
+        self._taken, self._history = 0, dict[int, np.ndarray]()
         self._reprice()
 
     def _reprice(self) -> None:
         """A plain sum would let one language carry the load, so its price rises as it pays."""
-        self._history[len(self._gone)] = self.paid
-        nearness = self.paid / np.maximum(self.limits, 1e-9)
-        self._rates = self._worth * (1 + self.paid / _DOUBLING + 4 * nearness**2)
-        self._text_rates = self._rates[: self._uses.shape[1]].astype(np.float32)
+        self._history[self._taken] = 100 * self._paid
+        nearness = self._paid / np.maximum(self.limits, 1e-9)
+        self._rates[:] = self._worth * (1 + self._paid / _DOUBLING + 4 * nearness**2)
 
     def ledger(self) -> Ledger:
         self._reprice()
-        paid = [100 * each for each in self._history.values()]
-        return Ledger(self.names, 100 * self.limits, self._uses.shape[1], [*self._history], paid)
+        taken, paid = list(self._history), list(self._history.values())
+        return Ledger(self.names, 100 * self.limits, self._uses.shape[1], taken, paid)
 
     def first_prices(self) -> np.ndarray:
         """Each token's price before any is taken, with the uses that would be handed down to it."""
-        listed = self._graph.firings(self._uses @ self._text_rates) * self._extra
-        prices: np.ndarray = listed + self._prior * self._rates[self._row_of]
+        (extra, prior, group), listed = self._tokens.T, self._uses.shape[1]
+        by_lists = self._graph.firings(self._uses @ self._rates[:listed].astype(np.float32))
+        prices: np.ndarray = by_lists * extra + prior * self._rates[listed + group.astype(int)]
         return prices
 
     def price(self, token: int) -> float:
-        listed = self._extra[token] * self._uses[token].dot(self._text_rates)
-        return float(listed + self._prior[token] * self._rates[self._row_of[token]])
+        return _price(token, self._tokens, self._uses, self._rates)
 
     def take(self, token: int, always: bool = False) -> bool:
         """Pay for a token and hand its uses to its pieces, unless that would break a limit."""
-        uses, pieces, paid = self._uses[token], self._remains(token), self.paid.copy()
-        paid[: len(uses)] += uses * max(len(pieces) - 1.0, self._extra[token])
-        paid[: len(uses)] += self._prior[token] * self._unlisted[self._row_of[token] - len(uses)]
-        paid[self._row_of[token]] += self._prior[token]
-        if not always and (over := (paid > self.limits) & (paid > self.paid)).any():
-            self.refusals[int(over.argmax())] += 1
+        graph = (self._pieces.values, self._pieces.offsets, self._gone)
+        books = (self._uses, self._payers, self._paid, self.limits)
+        if (broken := _take(token, always, self._tokens, *graph, *books)) >= 0:
+            self.refusals[broken] += 1
             return False
-        self.paid = paid
-        self._gone.add(token)
-        for piece in pieces:
-            self._uses[piece] += uses
-        if len(self._gone) % _REPRICE_EVERY == 0 or len(self._gone) < _REPRICE_EVERY:
+        self._taken += 1
+        if self._taken % _REPRICE_EVERY == 0 or self._taken < 200:
             self._reprice()
         return True
 
-    def _remains(self, token: int) -> list[int]:
-        pieces = [p for p in self._pieces[self._starts[token] : self._starts[token + 1]] if p >= 0]
-        if self._gone.isdisjoint(pieces):  # as ever in a BPE, where only leaves go
-            return pieces
-        return [left for p in pieces for left in (self._remains(p) if p in self._gone else [p])]
+
+def _groups(host: Vocabulary) -> tuple[list[str], np.ndarray]:
+    """Each token's script, or code for ASCII that is no word after a space."""
+    main = {scripts: min(scripts, default="Latin") for scripts in set(host.scripts)}
+    names = sorted({CODE, *main.values()})
+    number, code = {scripts: names.index(name) for scripts, name in main.items()}, names.index(CODE)
+    groups = [
+        code if t and t.isascii() and not (t[0] == 32 and t[1:].isalpha()) else number[scripts]
+        for t, scripts in zip(host.texts, host.scripts, strict=True)
+    ]
+    return names, np.array(groups)
 
 
-def _group(text: bytes | None, scripts: frozenset[str]) -> str:
-    if text and text.isascii() and not (text[:1] == b" " and text[1:].isalpha()):
-        return CODE
-    return min(scripts, default="Latin")
+@compiled
+def _price(token: int, tokens: np.ndarray, uses: np.ndarray, rates: np.ndarray) -> float:
+    by_lists, listed = 0.0, uses.shape[1]
+    for text in range(listed):
+        by_lists += uses[token, text] * rates[text]
+    by_rank = tokens[token, _PRIOR] * rates[listed + int(tokens[token, _GROUP])]
+    return float(by_lists * tokens[token, _EXTRA] + by_rank)
+
+
+@compiled
+def _take(
+    token: int,
+    always: bool,
+    tokens: np.ndarray,
+    pieces: np.ndarray,
+    offsets: np.ndarray,
+    gone: np.ndarray,
+    uses: np.ndarray,
+    payers: np.ndarray,
+    paid: np.ndarray,
+    limits: np.ndarray,
+) -> int:
+    """Returns the text whose limit stands in the way, or -1."""
+    falling, remains = [token], [token][:0]
+    while falling:  # a piece may have gone already, except in a BPE
+        whole = falling.pop()
+        for piece in pieces[offsets[whole] : offsets[whole + 1]]:
+            if piece >= 0:
+                (falling if gone[piece] else remains).append(piece)
+    extra, cost = max(len(remains) - 1.0, tokens[token, _EXTRA]), np.empty(len(paid))
+    for text in range(len(paid)):
+        cost[text] = tokens[token, _PRIOR] * payers[int(tokens[token, _GROUP]), text]
+        cost[text] += uses[token, text] * extra if text < uses.shape[1] else 0.0
+        if cost[text] > 0 and paid[text] + cost[text] > limits[text] and not always:
+            return text
+    for text in range(len(paid)):
+        paid[text] += cost[text]
+    for piece in remains:
+        for text in range(uses.shape[1]):
+            uses[piece, text] += uses[token, text]
+    gone[token] = True
+    return -1

@@ -17,7 +17,7 @@ from tokengraft.vocab import Vocabulary
 
 REST, NAMED = "tail", "remove"
 _DEMANDED, _FREE, _SPARED_SCRIPT, _RARE, _LETTER = range(5)  # the order in which victims go
-_SHORTLIST = 2  # times the tokens needed
+_SHORTLIST = 1.5  # times the tokens needed
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ def make_offer(
         could_go = np.flatnonzero(~host.graph.with_parts(~spare))
         by_price = could_go[np.lexsort((steering.first_prices()[could_go], tiers[could_go]))]
         needed = max(needed, int((tiers == _DEMANDED).sum()))
-        spare[by_price[_SHORTLIST * needed + 2000 :]] = False
+        spare[by_price[int(_SHORTLIST * needed) + 2000 :]] = False
         order = list(islice(host.graph.peel(spare, price, take), needed))
         beyond = np.setdiff1d(could_go, order).tolist() if len(order) == needed else []
     else:

@@ -13,7 +13,7 @@ from tokengraft.corpus.notes import Notes
 from tokengraft.corpus.reading import sample_lines
 from tokengraft.donor.phrases import LineSample
 from tokengraft.files import expand_all
-from tokengraft.formats.changes import loaded_grafts
+from tokengraft.formats.changes import grafted_ids
 from tokengraft.formats.chat_template import fixed_texts
 from tokengraft.formats.config_ids import meaningful_ids
 from tokengraft.formats.loading import LoadedTokenizer, load_tokenizer
@@ -63,7 +63,8 @@ def read_survey(
     *guards, protected = ([counts for counts, _, _ in sources] for sources in read)
     protected += [wordfreq_counts(code, False, _KEPT_FREQUENCY)[0] for code in rules.keep_languages]
     used = {token for _, tokens, _ in chain(*read) for token in tokens}
-    hints = Hints(guards, protected, used, untrained, loaded_grafts(loaded), [*usage, *cared])
+    grafted = grafted_ids(loaded.changes, loaded.vocabulary, loaded.name)
+    hints = Hints(guards, protected, used, untrained, grafted, [*usage, *cared])
     notes = sum((said for *_, said in chain(*read)), Notes(loaded.hashes) + notes)
     return survey(host, recipe, hints, reader.progress), notes
 
