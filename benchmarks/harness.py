@@ -50,10 +50,15 @@ class Run:
         return json.loads(self.output)
 
 
+def ratio(ours: Run, theirs: Run) -> str:
+    return f"**{ours.seconds / theirs.seconds:.2f}**"
+
+
 def measure(*command: object, cache: Path | None = None) -> Run:
     """Wall time and peak resident memory of a process. Without `cache`, the count cache is cold."""
     with tempfile.TemporaryDirectory() as cold, tempfile.TemporaryFile() as output:
         environment = os.environ | {"TOKENGRAFT_CACHE": str(cache or cold)}
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
         started = time.perf_counter()
         process = subprocess.Popen(list(map(str, command)), stdout=output, env=environment)
         _, status, usage = os.wait4(process.pid, 0)

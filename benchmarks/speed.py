@@ -1,4 +1,4 @@
-"""Whole-process time and peak memory, beside bpe-continue and the trainer of `tokenizers`.
+"""Whole-process time and peak memory, beside bpe-continue and gigabpe.
 
 Usage: python benchmarks/speed.py [--write] [SECTION ...]
 """
@@ -15,17 +15,15 @@ from harness import (
     peer,
     plain,
     publish,
+    ratio,
     run_sections,
     unpacked_corpus,
 )
 
-TRAINER = """
-import sys
-from tokenizers import Tokenizer, models, trainers
-host, tokens, corpus = sys.argv[1:]
-base, fresh = Tokenizer.from_file(host), Tokenizer(models.BPE())
-fresh.normalizer, fresh.pre_tokenizer = base.normalizer, base.pre_tokenizer
-fresh.train([corpus], trainers.BpeTrainer(vocab_size=int(tokens), show_progress=False))
+GIGABPE = """
+import sys, gigabpe
+corpus, output = sys.argv[1:]
+gigabpe.train_tokenizer([corpus], vocab_size=32000, output=output, pretokenizer="bytelevel")
 """
 
 
@@ -37,7 +35,8 @@ def generated(corpus: Path, copies: int, output: Path) -> Path:
 
 def runs(scratch: Path) -> None:
     corpus = unpacked_corpus(scratch / "uk.txt")
-    adapt("quickstart", scratch / "out", {"prune.tail": 100})  # so that numba has compiled
+    small = plain("aya_expanse", 100, {"files": corpus, "limit": "1MB"})
+    adapt("qwen3-uk", scratch / "out", small)  # so that numba has compiled
     works = [
         ("Gemma-3, 60,000 tokens", "gemma3", 60_000, corpus),
         ("Aya, 32,000 tokens", "aya_expanse", 32_000, corpus),
@@ -52,29 +51,29 @@ def runs(scratch: Path) -> None:
     for label, name, tokens, text in works:
         theirs = peer(name, tokens, text, scratch / "peer.json")
         ours = adapt("qwen3-uk", scratch / "out", plain(name, tokens, text))
-        rows.append([label, theirs, ours, f"**{ours.seconds / theirs.seconds:.2f}**"])
+        rows.append([label, theirs, ours, ratio(ours, theirs)])
         profiles.append(ours.report["seconds"])
     publish("runs", ["Work", "`bpe-continue`", "tokengraft", "Ratio of times"], rows)
-    stages = list(profiles[0])
+    stages = list(dict.fromkeys(stage for profile in profiles for stage in profile))
     seconds = [
-        [work[0], *(f"{p[stage]:.1f}" for stage in stages)]
+        [work[0], *(f"{p.get(stage, 0):.1f}" for stage in stages)]
         for work, p in zip(works, profiles, strict=True)
     ]
     publish("stages", ["Seconds in", *stages], seconds)
 
 
 def training(scratch: Path) -> None:
-    corpus, aya = unpacked_corpus(scratch / "uk.txt"), host("aya_expanse")
-    theirs = measure(sys.executable, "-c", TRAINER, aya / "tokenizer.json", 32_000, corpus)
-    ours = measure(TOKENGRAFT, "train", corpus, "--host", aya, "-o", scratch / "own", "--quiet")
-    row = [
-        "32,000 tokens behind Aya's pipeline",
-        theirs,
-        ours,
-        f"**{ours.seconds / theirs.seconds:.2f}**",
-    ]
+    corpus, rows = unpacked_corpus(scratch / "uk.txt"), []
+    ours = [TOKENGRAFT, "train", "-o", scratch / "own", "--quiet"]
+    measure(*ours, corpus, "--limit", "1MB")  # so that numba has compiled
+    texts = {"The corpus": corpus, "Ten times the text": generated(corpus, 10, scratch / "ten.txt")}
+    for label, text in texts.items():
+        peer_run = measure(sys.executable, "-c", GIGABPE, text, scratch / "peer.json")
+        rows.append([label, peer_run, run := measure(*ours, text), ratio(run, peer_run)])
     publish(
-        "training", ["Work", "`tokenizers`' trainer", "`tokengraft train`", "Ratio of times"], [row]
+        "training",
+        ["32,000 tokens from", "`gigabpe`", "`tokengraft train`", "Ratio of times"],
+        rows,
     )
 
 

@@ -108,7 +108,7 @@ def test_a_hub_that_refuses_gets_advice(tmp_path, status, code, advice):
     "path", sorted((outside.ROOT / "configs").glob("*.yaml")), ids=lambda p: p.stem
 )
 def test_the_shipped_recipes_are_valid(path):
-    assert load_recipe(path).donors
+    assert load_recipe(path).output
 
 
 def run_example(name, *arguments):

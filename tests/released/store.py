@@ -69,8 +69,9 @@ def store():
     GPT2LMHeadModel(GPT2Config(**sizes, bos_token_id=1, eos_token_id=2)).save_pretrained("host")
     text.write(Path("text.txt"), text.lines(text.CYRILLIC, 40))
     donor = {"scripts": "Cyrillic", "corpus": [{"counts": "counts.parquet"}]}
+    prune = {"tail": 20, "spare": ["Greek", "Cyrillic"]}
     facts = {"words": tokengraft.count("text.txt", "counts.parquet").words}
-    tokengraft.adapt({"host": "host", "prune": {"tail": 20}, "donors": [donor]}, "adapted")
+    tokengraft.adapt({"host": "host", "prune": prune, "donors": [donor]}, "adapted")
     tokengraft.embed("host", "adapted", "embedded")
     tokengraft.train("text.txt", "trained", tokens=270)
     tokengraft.export("adapted", "tiktoken", "ranks")

@@ -18,7 +18,7 @@ def unbuilt(folder):
 
 
 def assert_promises(host, adapted, texts, scripts=("Cyrillic",), size=None, spent=(), special=()):
-    """`size`, the `spent` placeholders and the new `special` tokens lift them as far as they must."""
+    """`size`, the `spent` placeholders and the new `special` tokens lift them, and no further."""
     before, after = engine_of(host), engine_of(adapted)
     old, new = before.get_vocab(), after.get_vocab()
     assert sorted(new.values()) == (list(range(size)) if size else sorted(old.values()))

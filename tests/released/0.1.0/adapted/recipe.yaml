@@ -2,6 +2,9 @@ version: 1
 host: /ROOT/host
 prune:
   tail: 20
+  spare:
+  - Greek
+  - Cyrillic
 donors:
 - scripts:
   - Cyrillic
