@@ -102,7 +102,8 @@ class Harm:
         prices: np.ndarray = by_lists * extra + prior * self._rates[listed + group.astype(int)]
         return prices
 
-    def price(self, token: int) -> float:
+    def price(self, token: int) -> int:
+        """On a logarithmic scale, from 0 to below 2**32."""
         return _price(token, self._tokens, self._uses, self._rates)
 
     def take(self, token: int, always: bool = False) -> bool:
@@ -131,12 +132,12 @@ def _groups(host: Vocabulary) -> tuple[list[str], np.ndarray]:
 
 
 @compiled
-def _price(token: int, tokens: np.ndarray, uses: np.ndarray, rates: np.ndarray) -> float:
+def _price(token: int, tokens: np.ndarray, uses: np.ndarray, rates: np.ndarray) -> int:
     by_lists, listed = 0.0, uses.shape[1]
     for text in range(listed):
         by_lists += uses[token, text] * rates[text]
     by_rank = tokens[token, _PRIOR] * rates[listed + int(tokens[token, _GROUP])]
-    return float(by_lists * tokens[token, _EXTRA] + by_rank)
+    return int(1e6 * np.log1p(1e30 * min(by_lists * tokens[token, _EXTRA] + by_rank, 1e30)))
 
 
 @compiled

@@ -83,7 +83,8 @@ def make_offer(
     lettered, costs = letters(host), host_costs(host, evidence)
     tiers = _tiers(host, rules, shares, pools, evidence)
     tiers[lettered & (tiers > _FREE)] = -1 if rules.least_harm else _LETTER
-    tier, cost, spare = tiers.tolist(), costs.tolist(), tiers >= 0
+    tier, spare = tiers.tolist(), tiers >= 0
+    turn = np.argsort(np.lexsort((-np.arange(len(host)), costs, tiers))).tolist()
     harm = (
         Harm(host, costs, lettered, evidence.usage, rules.max_change_percent)
         if evidence.usage
@@ -91,8 +92,8 @@ def make_offer(
     )
     steering = harm if rules.least_harm else None
 
-    def price(token: int) -> tuple[int, float, int]:
-        return tier[token], steering.price(token) if steering else cost[token], -token
+    def price(token: int) -> int:
+        return int(tier[token] << 32 | steering.price(token) if steering else turn[token])
 
     def take(token: int) -> bool:
         pool = pools[token] or ""

@@ -15,12 +15,13 @@ import numpy as np
 if TYPE_CHECKING:
     import networkx as nx
 
+_IDS = 1 << 23  # a heap of plain numbers is several times quicker than one of pairs
 _NO_ATTRIBUTES: dict[str, Any] = {}
 
 
 @contextmanager
 def part_graph(tokens: np.ndarray, parts: np.ndarray) -> Iterator["nx.DiGraph[int]"]:
-    """These tokens, with an edge from each to those of its two `parts` that are among them."""
+    """These tokens, with an edge to each from those of its two `parts` that are among them."""
     import networkx as nx
 
     class Bare(nx.DiGraph):  # type: ignore[type-arg]
@@ -31,7 +32,7 @@ def part_graph(tokens: np.ndarray, parts: np.ndarray) -> Iterator["nx.DiGraph[in
     rows, sides = np.nonzero(np.isin(parts, tokens))
     graph = Bare()
     graph.add_nodes_from(tokens.tolist())
-    graph.add_edges_from(zip(tokens[rows].tolist(), parts[rows, sides].tolist(), strict=True))
+    graph.add_edges_from(zip(parts[rows, sides].tolist(), tokens[rows].tolist(), strict=True))
     try:
         yield graph
     finally:
@@ -43,7 +44,7 @@ def parts_first(tokens: np.ndarray, parts: np.ndarray) -> list[int]:
     import networkx as nx
 
     with part_graph(tokens, parts) as graph:
-        return list(nx.lexicographical_topological_sort(graph.reverse(copy=False)))
+        return list(nx.lexicographical_topological_sort(graph))
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,10 +92,10 @@ class MergeGraph:
 
         tokens = np.array([token, *among])
         with part_graph(tokens, self.parts[tokens]) as graph:
-            return sorted(nx.ancestors(graph, token))
+            return sorted(nx.descendants(graph, token))
 
     def peel(
-        self, spare: np.ndarray, price: Callable[[int], Any], take: Callable[[int], bool]
+        self, spare: np.ndarray, price: Callable[[int], int], take: Callable[[int], bool]
     ) -> Iterator[int]:
         """Remove the cheapest leaf of the `spare` tokens that `take` accepts, again and again.
 
@@ -103,18 +104,18 @@ class MergeGraph:
         """
         tokens = np.flatnonzero(~self.with_parts(~spare))
         with part_graph(tokens, self.parts[tokens]) as graph:
-            leaves = [(price(token), token) for token, users in graph.in_degree if not users]
+            leaves = [price(token) * _IDS + token for token, users in graph.out_degree if not users]
             heapq.heapify(leaves)
             while leaves:
-                stale, leaf = heapq.heappop(leaves)
+                stale, leaf = divmod(heapq.heappop(leaves), _IDS)
                 if (current := price(leaf)) > stale:
-                    heapq.heappush(leaves, (current, leaf))
+                    heapq.heappush(leaves, current * _IDS + leaf)
                     continue
                 if not take(leaf):
                     continue
-                parts = list(graph.successors(leaf))
+                parts = list(graph.predecessors(leaf))
                 graph.remove_node(leaf)
                 yield leaf
                 for part in parts:
-                    if next(graph.predecessors(part), None) is None:
-                        heapq.heappush(leaves, (price(part), part))
+                    if next(graph.successors(part), None) is None:
+                        heapq.heappush(leaves, price(part) * _IDS + part)
