@@ -11,7 +11,8 @@ from tokengraft.vocab import IdPlan, Vocabulary
 # From an id, and its spelling where the config gives one, to the id that should stand there.
 NewId = Callable[[int, str | None], int]
 
-_SIZED = ("vocab_size", "text_config")  # a vision or audio tower may have a vocabulary of its own
+# A vision or audio tower may have a vocabulary of its own.
+_SIZED = ("vocab_size", "text_config", "llm_config", "language_config", "thinker_config")
 _ID_LISTS = ("suppress_tokens", "begin_suppress_tokens", "bad_words_ids", "force_words_ids")
 
 

@@ -18,7 +18,7 @@ CODE = "code"
 _MERGES_PER_TOKEN, _MERGES_IN_CODE = 2.5, 1.5  # in a script's text, above its letters; in code
 _SCRIPT_WORTH = 0.4  # in languages
 _LATIN_WORTH = 20.0  # in scripts; it covers the tokens without a script too
-_CODE_WORTH = 3.0  # against other Latin text, since no list speaks for code
+_CODE_WORTH = 3.6  # against other Latin text, since no list speaks for code
 # How much of its script's cost a language pays on top of its list's. Latin's is shared by dozens.
 _UNLISTED, _UNLISTED_LATIN = 0.37, 0.16
 _DOUBLING = 0.01  # a text's price doubles when it has paid this share

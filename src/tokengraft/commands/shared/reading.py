@@ -44,8 +44,10 @@ def open_host(recipe: Recipe, progress: Progress) -> LoadedTokenizer:
 
 def host_of(loaded: LoadedTokenizer) -> Host:
     vocabulary, sides = loaded.vocabulary, loaded.side_files
-    texts = fixed_texts(sides.chat_templates, sides.named_tokens)
-    return Host(loaded.name, vocabulary, loaded.engine, meaningful_ids(sides, vocabulary), texts)
+    with ThreadPoolExecutor(1) as pool:  # templates are rendered in another process
+        texts = pool.submit(fixed_texts, sides.chat_templates, sides.named_tokens)
+        named = meaningful_ids(sides, vocabulary)
+        return Host(loaded.name, vocabulary, loaded.engine, named, texts.result())
 
 
 def read_survey(
