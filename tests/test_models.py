@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+import threading
 from collections import namedtuple
 from contextlib import nullcontext
 
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 from support import hosts, outside, text
+from support.mock_hub import MockHub
 
 import tokengraft
 from tokengraft import InputError
@@ -96,6 +98,225 @@ def test_a_stored_copy_of_a_tied_head_stays_equal(checkpoint, adapted, tmp_path)
     assert (new["lm_head.weight"] != matrix).any()
 
 
+def read(folder, name):
+    return json.loads((folder / name).read_bytes())
+
+
+def fill(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(content if isinstance(content, str) else json.dumps(content))
+    return folder
+
+
+def noise(*shape):
+    return np.random.default_rng(shape).normal(size=shape).astype("float32")
+
+
+def test_further_heads_are_set_and_quantized_layers_are_copied(checkpoint, adapted, tmp_path):
+    per_token = {
+        "decoder.bias": noise(1100),  # ModernBERT's
+        "model.layers.9.embed_tokens.weight": noise(1100, WIDTH),
+        "model.layers.9.shared_head.head.weight": noise(1100, WIDTH),
+        "medusa_head.0.1.weight": noise(1100, WIDTH),
+    }
+    packed = np.arange(64, dtype="int32").reshape(8, 8)
+    model = checkpoint("untied", **per_token, **{"layers.0.mlp.qweight": packed})
+    fill(model, {"config.json": {"quantization_config": {"bits": 4}}})
+    output = tokengraft.embed(model, adapted, tmp_path / "embedded").output
+    new = weights(output)
+    for name, before in per_token.items():
+        differs = (new[name] != before).reshape(1100, -1).any(axis=1)
+        assert np.flatnonzero(differs).tolist() == list(new_pieces(adapted))
+    assert (new["layers.0.mlp.qweight"] == packed).all()
+    with pytest.raises(InputError, match="is quantized"):
+        tokengraft.heal(output, {"text": "мова"}, tmp_path / "healed", tokens=9)
+
+
+def test_a_size_that_the_config_has_twice_hides_no_tensor(checkpoint, adapted, tmp_path):
+    inner = {"wpe.weight": noise(1100, WIDTH), "layers.0.mlp.up.weight": noise(1100, WIDTH)}
+    model = fill(checkpoint(**inner), {"config.json": {"n_positions": 1100}})
+    assert len(tokengraft.embed(model, adapted, tmp_path / "embedded").tensors) == 1
+    shard = next(model.glob("*.safetensors"))
+    save_file(load_file(shard) | {"prior": noise(1100)}, shard)
+    with pytest.raises(InputError, match="prior has an entry for each token"):
+        tokengraft.embed(model, adapted, tmp_path / "again")
+
+
+WHOLE = {
+    "modules.json": [{"path": ""}, {"path": "1_Pooling"}, {"path": "2_Dense"}],
+    "1_Pooling/config.json": {"pooling_mode_mean_tokens": True},
+    "preprocessor_config.json": {"size": 224},
+    "modeling_own.py": "raise SystemExit",
+    "NOTICE": "Made up.",
+}
+OUTDATED = ["pytorch_model.bin", "2_Dense/pytorch_model.bin", "onnx/config.json", "unigram.json"]
+
+
+def furnished(model):
+    fill(model, {**WHOLE, **dict.fromkeys(OUTDATED, "old"), "README.md": "The host's card."})
+    save_file({"linear.weight": noise(WIDTH, WIDTH)}, model / "2_Dense/model.safetensors")
+    save_file({"tok_embeddings.weight": noise(1100, WIDTH)}, model / "other.safetensors")
+    return model
+
+
+def assert_whole(output, model):
+    for name in (*WHOLE, "2_Dense/model.safetensors"):
+        assert (output / name).read_bytes() == (model / name).read_bytes()
+    assert not any((output / name).exists() for name in (*OUTDATED, "other.safetensors"))
+    assert (output / "README.host.md").read_text() == "The host's card."
+    assert "adapted to" in (output / "README.md").read_text()
+
+
+@pytest.fixture
+def publish(monkeypatch, tmp_path):
+    """Serve a folder as own/model. Returns the list of the files that are then downloaded."""
+    from huggingface_hub import constants
+
+    server, downloaded = MockHub(), []
+    settings = {
+        "ENDPOINT": server.url,
+        "HUGGINGFACE_CO_URL_TEMPLATE": server.url + "/{repo_id}/resolve/{revision}/{filename}",
+        "HF_HUB_CACHE": str(tmp_path / "hub"),
+        "HF_HUB_OFFLINE": False,
+        "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
+    }
+    for name, value in settings.items():
+        monkeypatch.setattr(constants, name, value)
+    server.fault = lambda path, span: None if span else downloaded.append(path.split("/")[-1])
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+
+    def serve(folder):
+        files = (path for path in folder.rglob("*") if path.is_file())
+        server.repositories["own/model"] = {
+            path.relative_to(folder).as_posix(): path.read_bytes() for path in files
+        }
+        return downloaded
+
+    yield serve
+    server.shutdown()
+    server.server_close()
+
+
+def test_a_hub_model_comes_whole_without_its_other_formats(checkpoint, adapted, publish, tmp_path):
+    model = furnished(checkpoint())
+    downloaded = publish(model)
+    report = tokengraft.embed("own/model", adapted, tmp_path / "embedded")
+    assert_whole(report.output, model)
+    assert set(report.left_out) == {*OUTDATED, "other.safetensors"}
+    assert "NOTICE" in downloaded
+    assert not {"pytorch_model.bin", "other.safetensors"} & set(downloaded)
+
+
+def test_a_hub_model_is_refused_before_its_weights_come(checkpoint, adapted, publish, tmp_path):
+    downloaded = publish(checkpoint(mystery=noise(1100)))
+    with pytest.raises(InputError, match="mystery has an entry"):
+        tokengraft.embed("own/model", adapted, tmp_path / "embedded")
+    assert "tokenizer.json" in downloaded
+    assert not [name for name in downloaded if name.endswith(".safetensors")]
+
+
+def test_a_module_does_not_lose_its_weights_in_silence(checkpoint, adapted, tmp_path):
+    model = furnished(checkpoint())
+    (model / "2_Dense/model.safetensors").unlink()
+    with pytest.raises(InputError, match=r"needs 2_Dense/pytorch_model\.bin"):
+        tokengraft.embed(model, adapted, tmp_path / "embedded")
+
+
+def assert_survivors_keep_their_rows(model, output, names):
+    old_ids, new_ids = (hosts.engine_of(folder).get_vocab() for folder in (model, output))
+    stayed = sorted(old_ids.keys() & new_ids.keys())
+    old, new = weights(model), weights(output)
+    assert len(stayed) > 500
+    assert old.keys() == new.keys()
+    for name in old:
+        before, after = (
+            tensors[name][[ids[token] for token in stayed] if name in names else ...]
+            for tensors, ids in ((old, old_ids), (new, new_ids))
+        )
+        assert before.tobytes() == after.tobytes()
+
+
+GROWN = {"size": 1200, "prune": {}}
+SHRUNK = {"size": 692, "prune": {"keep": {"Han": 0, "Greek": 0}}, "donor": {"tokens": 40}}
+
+
+@pytest.mark.parametrize(
+    ("keys", "rows"),
+    [(GROWN, 1200), (SHRUNK, 692), (GROWN | {"size": 1103, "donor": {"tokens": 3}}, 1104)],
+)
+def test_shards_and_configs_follow_another_size(checkpoint, recipe, tmp_path, keys, rows):
+    model, adapted = checkpoint("nested-and-sharded"), tokengraft.adapt(recipe(**keys)).output
+    old_ids, new_ids = (hosts.engine_of(folder).get_vocab() for folder in (model, adapted))
+    last = max(old_ids.keys() & new_ids.keys(), key=old_ids.get)
+    index = read(model, "model.safetensors.index.json")
+    index["metadata"] = {"total_size": sum(t.nbytes for t in weights(model).values())}
+    config = {"llm_config": {"vocab_size": 1104}, "audio_config": {"vocab_size": 7}}
+    fill(model, {"model.safetensors.index.json": index, "config.json": config})
+    fill(model, {"generation_config.json": {"bad_words_ids": [[old_ids[last]]]}})
+    output = tokengraft.embed(model, adapted, tmp_path / "embedded").output
+    names, new = LAYOUTS["nested-and-sharded"][0], weights(output)
+    assert_survivors_keep_their_rows(model, output, names)
+    assert all(len(new[name]) == rows and new[name].any(axis=1).all() for name in names)
+    assert read(output, "config.json") == config | {"llm_config": {"vocab_size": rows}}
+    assert read(output, "generation_config.json") == {"bad_words_ids": [[new_ids[last]]]}
+    total = read(output, "model.safetensors.index.json")["metadata"]["total_size"]
+    assert total == sum(tensor.nbytes for tensor in new.values())
+
+
+def test_a_config_that_cannot_follow_is_refused(checkpoint, recipe, tmp_path):
+    model, adapted = checkpoint(), tokengraft.adapt(recipe(**SHRUNK)).output
+    gone = read(adapted, "changes.json")["removed"][0]["id"]
+    for config, message in (
+        ({"eos_token_id": gone}, f"config.json names id {gone}"),
+        ({"vocab_size": 1092}, "no vocab_size in config.json is the 1,100 rows"),
+    ):
+        with pytest.raises(InputError, match=message):
+            tokengraft.embed(fill(model, {"config.json": config}), adapted, tmp_path / "embedded")
+
+
+def test_a_model_follows_what_repair_grew(checkpoint, tmp_path):
+    model = checkpoint(**{"model.embed_tokens.weight": noise(1101, WIDTH)})
+    spec = hosts.spec_of(model)
+    spec["model"]["vocab"]["Ġzqxjkv"] = 1100
+    fill(hosts.save(spec, model), {"config.json": {"vocab_size": 1101, "eos_token_id": 500}})
+    repaired = tokengraft.repair(model, tmp_path / "repaired", grow=True)
+    output = tokengraft.embed(model, repaired.output, tmp_path / "embedded").output
+    matrix = weights(output)["model.embed_tokens.weight"]
+    assert len(matrix) == 1101 + repaired.appended > 1101
+    assert (matrix[:1101] == noise(1101, WIDTH)).all()
+    assert matrix.any(axis=1).all()
+    assert read(output, "config.json") == {"vocab_size": len(matrix), "eos_token_id": 2}
+
+
+def test_a_second_graft_still_names_the_first_rows(checkpoint, adapted, recipe, tmp_path):
+    first = tokengraft.embed(checkpoint(), adapted, tmp_path / "first").output
+    keys = SHRUNK | {"size": 762, "donor": {"tokens": 10}, "output": str(tmp_path / "second")}
+    second = tokengraft.adapt(recipe(host=str(first), model=str(first), **keys)).output
+    old, new = hosts.engine_of(first), hosts.engine_of(second)
+    earlier = sorted(new.token_to_id(old.id_to_token(index)) for index in new_pieces(first))
+    record = read(second, "embedding.json")
+    assert record["earlier_ids"] == earlier != list(new_pieces(first))
+    assert record["changed_ids"] == sorted([*earlier, *new_pieces(second)])
+
+
+def test_unknown_letters_and_special_tokens_get_rows_of_their_own(small_host, recipe, tmp_path):
+    model = shutil.copytree(small_host("unigram"), tmp_path / "model")
+    size = hosts.engine_of(model).get_vocab_size()
+    matrix = noise(size, WIDTH)
+    save_file({"shared.weight": matrix, "lm_head.weight": matrix}, model / "model.safetensors")
+    armenian = {"text": "\n".join(text.lines("աբգդեզէըթժ", 100))}
+    donor = {"scripts": ["Armenian"], "corpus": [armenian], "tokens": 40}
+    keys = {"size": size + 42, "prune": {}, "special_tokens": ["<|ab|>", "<|cd|>"]}
+    report = tokengraft.adapt(recipe("unigram", donor, model=str(model), **keys))
+    new = weights(report.output)
+    assert len(np.unique(new["shared.weight"][size:], axis=0)) == 42
+    assert (new["shared.weight"] == new["lm_head.weight"]).all()
+    assert report.embed.unknown_rows == 40
+    special = new["lm_head.weight"][list(report.special_tokens.values())]
+    assert np.linalg.norm(special - matrix.mean(axis=0), axis=1).max() < 0.2 * WIDTH**0.5
+
+
 def pickled(model):
     for shard in model.glob("model*"):
         shard.unlink()
@@ -112,12 +333,6 @@ def truncated(model):
     [
         (lambda model: hosts.save(hosts.train_host("lookup"), model), "not the adapted one's host"),
         (lambda model: (model / "tokenizer.json").unlink(), "needs its tokenizer"),
-        (
-            lambda model: (model / "config.json").write_text(
-                '{"quantization_config": {"bits": 4}}'
-            ),
-            "quantized",
-        ),
         (lambda model: next(model.glob("*00002*")).unlink(), "lacks its shard model-00002"),
         (pickled, "pickled"),
         (truncated, "truncated"),
@@ -137,6 +352,8 @@ def test_a_wrong_model_is_refused_before_anything_is_written(
     ("tensors", "message"),
     [
         ({"model.embed_tokens.weight": np.zeros((1100, WIDTH), "int8")}, "quantized"),
+        ({"lm_head.qweight": np.zeros((2, 550), "int32")}, "quantized embedding or head"),
+        ({"lm_head.weight": np.zeros((2200, WIDTH), "float32")}, "lm_head.weight has an entry"),
         (
             {"mystery.weight": np.zeros((WIDTH, 1100), "float32")},
             "mystery.weight has an entry for each token",
@@ -247,6 +464,57 @@ def test_heal_lowers_the_loss_through_the_new_rows_alone(
     assert after.characters_per_second > 0
 
 
+@pytest.mark.parametrize("keys", [GROWN, SHRUNK], ids=["grown", "shrunk"])
+@pytest.mark.parametrize(("tied", "family"), [(True, "Qwen3"), (False, "Llama")])
+def test_a_model_of_another_size_generates_and_heals(
+    tiny_model, recipe, corpus, tmp_path, tied, family, keys
+):
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    model = tiny_model(tied, family=family)
+    adapted = tokengraft.adapt(recipe(host=str(model), **keys)).output
+    embedded = tokengraft.embed(model, adapted, tmp_path / "embedded").output
+    healed = tokengraft.heal(embedded, corpus, tmp_path / "healed", tokens=500).output
+    for folder in (embedded, healed):
+        assert_survivors_keep_their_rows(
+            model, folder, ["model.embed_tokens.weight", "lm_head.weight"]
+        )
+    loaded = AutoModelForCausalLM.from_pretrained(embedded)
+    prompt = AutoTokenizer.from_pretrained(embedded)("оан", return_tensors="pt").input_ids
+    generated = loaded.generate(prompt, min_new_tokens=3, max_new_tokens=3)
+    assert (loaded.config.vocab_size, generated.shape[1]) == (keys["size"], prompt.shape[1] + 3)
+    scores = tokengraft.compare([embedded, healed], text=[{"text": "оан оан"}], models=True).models
+    assert scores[0].bits_per_byte != scores[1].bits_per_byte
+
+
+def test_heal_keeps_the_model_whole_and_counts_unseen_rows(tiny_model, adapted, tmp_path):
+    model = furnished(tiny_model())
+    embedded = tokengraft.embed(model, adapted, tmp_path / "embedded").output
+    line = text.lines(text.CYRILLIC, 1)[0]
+    report = tokengraft.heal(embedded, {"text": line}, tmp_path / "healed", tokens=9)
+    assert_whole(report.output, model)
+    unseen = len(new_pieces(adapted).keys() - set(hosts.ids_of(adapted, [line.strip()])[0]))
+    assert report.unseen_rows == unseen > 0
+    assert f"{unseen} of the 100 new rows saw no example" in report.warnings[0]
+    card = (report.output / "README.md").read_text()
+    assert "`tokengraft embed` set 100 rows" in card
+    assert "`tokengraft heal` trained the 100 new rows" in card
+    assert "needs new rows" not in card
+
+
+def test_heal_trains_against_no_head_that_was_made_up(tiny_model, adapted, corpus, tmp_path):
+    embedded = tokengraft.embed(tiny_model(tied=False), adapted, tmp_path / "embedded").output
+    headless = weights(embedded)
+    del headless["lm_head.weight"]
+    for extra, message in (
+        ({}, r"no weights for lm_head\.weight"),
+        ({"embeddings.token_type_embeddings.weight": noise(2, 32)}, "not a causal language model"),
+    ):
+        save_file(headless | extra, embedded / "model.safetensors")
+        with pytest.raises(InputError, match=message):
+            tokengraft.heal(embedded, corpus, tmp_path / "healed", tokens=9)
+
+
 def test_an_interrupted_heal_resumes_to_the_same_weights(tiny_model, adapted, corpus, tmp_path):
     class Interrupts(Progress):
         def show(self, name, total):
@@ -267,7 +535,8 @@ def test_an_interrupted_heal_resumes_to_the_same_weights(tiny_model, adapted, co
         tokengraft.heal(embedded, corpus, tmp_path / n, tokens=4000)
         for n in ("resumed", "straight")
     )
-    assert (len(resumed.warnings), len(straight.warnings)) == (1, 0)
+    assert resumed.warnings[0].startswith("Resumed")
+    assert resumed.warnings[1:] == straight.warnings
     assert not changed_rows(resumed.output, straight.output)
     assert not list(tmp_path.glob(".*"))
 

@@ -1,79 +1,26 @@
-"""safetensors checkpoints, read and patched row by row, without torch or loading the model."""
+"""A model in safetensors, in a folder or on the hub, where it can be judged before its download."""
 
+import glob
 import os
 import re
-import shutil
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from itertools import pairwise
-from math import prod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
-import numpy as np
-
+from tokengraft.arrays import in_parallel
 from tokengraft.errors import InputError
-from tokengraft.files import locate, parse_json, read_json, refuse_placeholder
+from tokengraft.files import locate, read_json
+from tokengraft.formats.hub_models import remote_header, remote_names
 from tokengraft.formats.loading import TOKENIZER_PATTERNS
+from tokengraft.formats.shard import MAX_HEADER_BYTES, Tensor, read_header
 
-_STORED_AS = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
-_MAX_HEADER_BYTES = 100 << 20
-_PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
-_INPUT = re.compile(
-    r"(^|\.)(embed_tokens\w*|wte|(word|tok|token)_embeddings?|embed_in|shared|embeddings?)\.weight$"
+MODULES = "modules.json"
+INDEX_ENDING = ".safetensors.index.json"
+PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
+QUANTIZED = re.compile(
+    r"\.(weight\.)?(qweight|qzeros|absmax|quant_map|weight_(scale\w*|packed)|SCB|scales|W_q)$"
 )
-_OUTPUT = re.compile(
-    r"(^|\.)(lm_head(\.decoder|\.linear)?|embed_out|output|output_layer|proj_out|vocab_projector"
-    r"|predictions(\.decoder)?|generator_lm_head|ff_out)\.(weight|bias)$|(^|\.)final_logits_bias$"
-)
-_QUANTIZED = re.compile(r"\.(qweight|qzeros|absmax|quant_map|weight_scale\w*|SCB|scales)$")
-
-
-@dataclass(frozen=True)
-class Tensor:
-    name: str
-    file: str
-    dtype: str
-    shape: tuple[int, ...]
-    start: int  # in the file
-
-    @property
-    def rows(self) -> int:
-        return prod(self.shape) // self.width
-
-    @property
-    def width(self) -> int:
-        return self.shape[1] if len(self.shape) == 2 and self.shape[0] > 1 else 1
-
-    @property
-    def is_input(self) -> bool:
-        return bool(_INPUT.search(self.name))
-
-    def _runs(self, file: BinaryIO, rows: np.ndarray) -> Iterator[slice]:
-        """Seek to each run of consecutive rows in turn."""
-        edges = np.flatnonzero(np.diff(rows, prepend=-2, append=-2) != 1).tolist()
-        row_bytes = self.width * np.dtype(_STORED_AS[self.dtype]).itemsize
-        for first, end in pairwise(edges):
-            file.seek(self.start + int(rows[first]) * row_bytes)
-            yield slice(first, end)
-
-    def read_rows(self, folder: Path, rows: np.ndarray) -> np.ndarray:
-        stored = np.empty((len(rows), self.width), dtype=_STORED_AS[self.dtype])
-        with (folder / self.file).open("rb") as file:
-            for run in self._runs(file, rows):
-                file.readinto(stored[run].data)
-        if self.dtype == "BF16":
-            return (stored.astype(np.uint32) << 16).view(np.float32)
-        return stored.astype(np.float32, copy=False)
-
-    def write_rows(self, folder: Path, rows: np.ndarray, values: np.ndarray) -> None:
-        if self.dtype == "BF16":  # the upper half of a float32, rounded to the nearest even
-            bits = np.ascontiguousarray(values, dtype=np.float32).view(np.uint32)
-            values = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
-        stored = np.ascontiguousarray(values, dtype=_STORED_AS[self.dtype])
-        with (folder / self.file).open("r+b") as file:
-            for run in self._runs(file, rows):
-                file.write(stored[run].data)
 
 
 @dataclass(frozen=True)
@@ -83,95 +30,99 @@ class Checkpoint:
     config: Mapping[str, Any]
     files: tuple[str, ...]  # the shards, and their index if there is one
     tensors: Mapping[str, Tensor]
+    listing: tuple[str, ...]  # every file of the folder or repository, here yet or not
+    repository: str | None = None  # where the files that are not here can be had
+    is_partial: bool = False  # whether the hub's cache stands in for a hub that gave no answer
 
     @property
     def size(self) -> int:
-        return sum((self.folder / name).stat().st_size for name in self.files)
+        return sum(tensor.size for tensor in self.tensors.values())
 
-    def copy_file(self, name: str, folder: Path) -> int:
-        """Copy one of `files`, and return its size."""
-        shutil.copyfile(self.folder / name, folder / name)
-        return (folder / name).stat().st_size
+    @property
+    def is_quantized(self) -> bool:
+        declared = self.config.get("quantization_config") or self.config.get("quantization")
+        return bool(declared) or any(map(QUANTIZED.search, self.tensors))
 
-    def vocabulary_tensors(self, least_rows: int) -> list[Tensor]:
-        """Every tensor with a row per token: embeddings first, then heads and their biases."""
-        named = [t for t in self.tensors.values() if t.is_input or _OUTPUT.search(t.name)]
-        found = [t for t in named if len(t.shape) in (1, 2) and t.shape and t.rows >= least_rows]
-        inputs = [tensor for tensor in found if tensor.is_input and len(tensor.shape) == 2]
-        if not inputs:
-            raise InputError(
-                f"{self.name} has no input embedding of {least_rows:,} rows or more under a known "
-                "name. Check that it is this tokenizer's model, in transformers' layout."
-            )
-        rows = inputs[0].rows
-        # A head may be padded otherwise than the embedding, but not by much.
-        found = [tensor for tensor in found if abs(tensor.rows - rows) <= rows // 8]
-        for tensor in found:
-            if tensor.dtype not in _STORED_AS:
-                raise InputError(
-                    f"{self.name} is quantized: {tensor.name} is {tensor.dtype}. Use its "
-                    "bf16, fp16 or fp32 weights."
-                )
-        if rows not in _other_sizes(self.config):
-            stray = [t.name for t in self.tensors.values() if rows in t.shape and t not in found]
-            if stray:
-                raise InputError(
-                    f"{self.name}: {stray[0]} has an entry for each token, but is no embedding or "
-                    "head known here, so it would keep the old tokens' values. Please report "
-                    "the model."
-                )
-        return sorted(found, key=lambda tensor: (not tensor.is_input, tensor.name))
+    def header(self, name: str) -> list[Tensor]:
+        """The tensors of any safetensors file in `listing`."""
+        if self.repository and not (self.folder / name).is_file():
+            return remote_header(self.repository, name)
+        return read_header(self.folder / name)
 
+    def fetch(self, names: Sequence[str]) -> None:
+        absent = [name for name in names if not (self.folder / name).is_file()]
+        if self.repository and absent:
+            locate(self.repository, list(map(glob.escape, absent)))
+        if absent := [name for name in absent if not (self.folder / name).is_file()]:
+            raise InputError(f"{self.name} lacks {absent[0]}. Download the model again.")
 
-def _other_sizes(config: Mapping[str, Any]) -> set[int]:
-    """The model's other dimensions, with the multiples of them that fused layers have."""
-    sizes: set[int] = set()
-    for key, value in config.items():
-        if isinstance(value, dict):
-            sizes |= _other_sizes(value)
-        elif type(value) is int and "vocab" not in key and "token" not in key:
-            sizes |= {value * factor for factor in (1, 2, 3, 4)}
-    return sizes
+    def with_weights(self) -> "Checkpoint":
+        """This checkpoint with its shards on disk, so that rows can be read."""
+        if not self.repository:
+            return self
+        self.fetch(self.files)
+        return replace(self, tensors=_tensors(self))
 
 
 def open_checkpoint(reference: str | Path) -> Checkpoint:
-    name = str(reference)
-    folder = locate(reference, (*TOKENIZER_PATTERNS, "*.json", "model*.safetensors"))
+    return preview_checkpoint(reference).with_weights()
+
+
+def preview_checkpoint(reference: str | Path) -> Checkpoint:
+    """The tokenizer, the config and the tensors' shapes. No weights are downloaded."""
+    name, is_local = str(reference), Path(reference).expanduser().exists()
+    folder = locate(reference, (*TOKENIZER_PATTERNS, f"*{INDEX_ENDING}", MODULES, "embedding.json"))
     if not folder.is_dir():
         raise InputError(f"{name} is a file. Name the folder of a model in safetensors.")
-    config = (
-        read_json(folder / "config.json", _MAX_HEADER_BYTES)
-        if (folder / "config.json").exists()
-        else {}
-    )
-    indexes = sorted(
-        folder.glob("*.safetensors.index.json"), key=lambda p: not p.name.startswith("model")
-    )
-    shards = sorted(path.name for path in folder.glob("*.safetensors"))
+    remote = None if is_local else remote_names(name)
+    listing = sorted(remote or _local_names(folder))
+    top = [file for file in listing if "/" not in file]
+    config = read_json(folder / "config.json", MAX_HEADER_BYTES) if "config.json" in top else {}
+    indexes = sorted((f for f in top if f.endswith(INDEX_ENDING)), key=lambda f: f[:5] != "model")
+    shards = [file for file in top if file.endswith(".safetensors")]
     if "model.safetensors" in shards:  # which transformers reads first
         shards, indexes = ["model.safetensors"], []
-    listed = read_json(indexes[0], _MAX_HEADER_BYTES).get("weight_map", {}) if indexes else {}
+    index = read_json(folder / indexes[0], MAX_HEADER_BYTES) if indexes else {}
+    if not isinstance(listed := index.get("weight_map", {}), dict):
+        raise InputError(f"{name}: the weight_map of {indexes[0]} is damaged. Download it again.")
     shards = sorted(set(map(str, listed.values()))) or shards
     if not shards:
-        pickled = [p.name for p in folder.iterdir() if p.suffix in _PICKLES]
+        pickled = [file for file in top if file.endswith(PICKLES)]
         cause = (
             f"only pickled weights ({pickled[0]}), which are never loaded"
             if pickled
             else "no weights"
         )
+        if not (is_local or remote):
+            raise InputError(f"{name} is not in the cache, and the hub gave no answer. Try again.")
         raise InputError(f"{name} has {cause}. Save the model in safetensors first.")
     for shard in [*shards, *_siblings(shards)]:
-        if os.path.basename(shard) != shard or not (folder / shard).is_file():
+        if shard not in top:
             raise InputError(f"{name} lacks its shard {shard}. Download the model again.")
-    tensors = {tensor.name: tensor for shard in shards for tensor in _read_header(folder / shard)}
+    files, repository = (*shards, *indexes[:1]), name if remote else None
+    checkpoint = Checkpoint(
+        name, folder, config, files, {}, tuple(listing), repository, not (is_local or remote)
+    )
+    tensors = _tensors(checkpoint)
     if absent := [tensor for tensor in listed if tensor not in tensors]:
         raise InputError(f"{name} lacks {absent[0]}, which its index lists. Download it again.")
-    quantized = config.get("quantization_config") or config.get("quantization")
-    if quantized or any(map(_QUANTIZED.search, tensors)):
-        raise InputError(
-            f"{name} is quantized. Use its bf16, fp16 or fp32 weights, and quantize afterwards."
+    return replace(checkpoint, tensors=tensors)
+
+
+def _tensors(checkpoint: Checkpoint) -> dict[str, Tensor]:
+    shards = [name for name in checkpoint.files if not name.endswith(INDEX_ENDING)]
+    return {t.name: t for header in in_parallel(checkpoint.header, shards) for t in header}
+
+
+def _local_names(folder: Path) -> Iterator[str]:
+    """The regular files. Hidden folders are not entered, nor links that lead back up."""
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        here = Path(parent)
+        above = [path.resolve() for path in (here, *here.parents)]
+        folders[:] = [f for f in folders if f[0] != "." and (here / f).resolve() not in above]
+        yield from (
+            (here / f).relative_to(folder).as_posix() for f in files if (here / f).is_file()
         )
-    return Checkpoint(name, folder, config, (*shards, *(p.name for p in indexes[:1])), tensors)
 
 
 def _siblings(shards: list[str]) -> Iterator[str]:
@@ -179,29 +130,3 @@ def _siblings(shards: list[str]) -> Iterator[str]:
     if match := re.fullmatch(r"(.*-)(\d{1,6})(-of-(\d{1,6})\.safetensors)", shards[0]):
         for number in range(1, int(match[4]) + 1):
             yield f"{match[1]}{number:0{len(match[2])}d}{match[3]}"
-
-
-def _read_header(path: Path) -> list[Tensor]:
-    damaged = InputError(f"{path} is truncated or not a safetensors file. Download it again.")
-    size = path.stat().st_size
-    with path.open("rb") as file:
-        refuse_placeholder(file.read(200), str(path))
-        file.seek(0)
-        length = int.from_bytes(file.read(8), "little")
-        if not 0 < length <= min(size - 8, _MAX_HEADER_BYTES):
-            raise damaged
-        header = parse_json(file.read(length), f"the header of {path}")
-    try:
-        tensors = []
-        for name, entry in header.items():
-            if name == "__metadata__":
-                continue
-            (start, end), shape = entry["data_offsets"], tuple(entry["shape"])
-            stored = _STORED_AS.get(entry["dtype"])
-            expected = prod(shape) * np.dtype(stored).itemsize if stored else end - start
-            if start < 0 or end - start != expected or 8 + length + end > size:
-                raise damaged
-            tensors.append(Tensor(name, path.name, entry["dtype"], shape, 8 + length + start))
-    except (AttributeError, KeyError, TypeError, ValueError):
-        raise damaged from None
-    return tensors

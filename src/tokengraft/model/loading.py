@@ -8,6 +8,7 @@ from llvmlite.binding import get_host_cpu_features
 from tokengraft.errors import InputError, first_line
 from tokengraft.formats.checkpoint import Checkpoint
 from tokengraft.formats.loading import LoadedTokenizer
+from tokengraft.model.causal import check_causal
 
 
 def pick_device(name: str | None) -> torch.device:
@@ -38,24 +39,26 @@ def load_model(checkpoint: Checkpoint, device: torch.device, exact: bool = False
     from transformers.utils import logging
 
     logging.disable_progress_bar()
-    kinds = " ".join(checkpoint.config.get("architectures") or ())
-    if checkpoint.config.get("is_encoder_decoder") or "ForMaskedLM" in kinds:
-        raise InputError(
-            f"{checkpoint.name} is not a causal language model. Train it with its own objective."
-        )
+    check_causal(checkpoint)
     halved = _has_fast_bfloat16(device) and not (exact and device.type == "cpu")
     try:
-        model = AutoModelForCausalLM.from_pretrained(
+        model, loading = AutoModelForCausalLM.from_pretrained(
             checkpoint.folder,
             dtype=torch.bfloat16 if halved else torch.float32,
             use_safetensors=True,
             trust_remote_code=False,
+            output_loading_info=True,
         )
     except (OSError, ValueError, RuntimeError) as error:
         raise InputError(
             f"transformers cannot load {checkpoint.name} as a causal language model "
             f"({first_line(error)}). Check its config.json."
         ) from None
+    if missing := sorted(loading["missing_keys"]):
+        raise InputError(
+            f"{checkpoint.name} has no weights for {missing[0]}, so transformers would make them "
+            "up at random. Use a checkpoint that was saved with its language-model head."
+        )
     return model.to(device).eval().requires_grad_(False)
 
 

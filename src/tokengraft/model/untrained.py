@@ -9,8 +9,8 @@ import numpy as np
 from tokengraft.errors import InputError
 from tokengraft.formats.checkpoint import open_checkpoint
 from tokengraft.formats.loading import TOKENIZER, LoadedTokenizer, load_tokenizer
-from tokengraft.model.embedding import token_tensors
 from tokengraft.model.initialise import ReadRows
+from tokengraft.model.token_tensors import own_heads, token_tensors
 from tokengraft.unicode.alphabet import BYTE_CHARACTERS, FALLBACK_TOKENS
 from tokengraft.vocab import Vocabulary
 
@@ -57,7 +57,7 @@ def untrained_tokens(model: str | Path, tokenizer: LoadedTokenizer) -> list[int]
         raise InputError(f"{model} has another tokenizer than {tokenizer.name}. Name its own.")
     tensors = [tensor for tensor in token_tensors(checkpoint, vocabulary) if tensor.width > 1]
     size = min(len(vocabulary), *(tensor.rows for tensor in tensors))
-    embedding, head = tensors[0], tensors[-1]
+    embedding, head = tensors[0], (own_heads(tensors) or tensors[:1])[-1]
     flags = shrunken_rows(partial(embedding.read_rows, checkpoint.folder), size, embedding.width)
     unused = np.array([token for token in _never_in_text(vocabulary) if token < size], dtype=int)
     flags |= rows_like_unused(partial(head.read_rows, checkpoint.folder), size, head.width, unused)

@@ -1,6 +1,6 @@
 """What `embed` and `heal` return."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tokengraft.results.base import Report
@@ -13,6 +13,10 @@ class EmbedReport(Report):
     method: str
     rows: int
     tensors: list[str]
+    host_matrix_rows: int = 0  # of the input embedding, with its padding
+    matrix_rows: int = 0
+    unknown_rows: int = 0  # of tokens that the host spelled as unknown
+    left_out: list[str] = field(default_factory=list)  # files that the vocabulary outdates
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,3 +29,4 @@ class HealReport(Report):
     minutes: float
     first_loss: float
     last_loss: float
+    unseen_rows: int = 0  # whose token was in none of the text trained on

@@ -1,18 +1,26 @@
-"""A recipe's `model` and `heal`."""
+"""A recipe's `model` and `heal`, and the card of a folder with weights."""
 
 from dataclasses import replace
 from pathlib import Path
 
 from tokengraft.errors import require_torch
-from tokengraft.formats.changes import read_changes
-from tokengraft.formats.checkpoint import open_checkpoint
-from tokengraft.formats.loading import LoadedTokenizer, load_tokenizer
-from tokengraft.model.embedding import check_space, model_tokenizer, token_tensors, write_embedded
+from tokengraft.formats.checkpoint import open_checkpoint, preview_checkpoint
+from tokengraft.formats.loading import LoadedTokenizer
+from tokengraft.model.causal import check_causal
+from tokengraft.model.companions import CARD
+from tokengraft.model.embedding import (
+    check_host,
+    check_space,
+    open_adapted,
+    plan_embedding,
+    write_embedded,
+)
 from tokengraft.model.healing.run import add_to_rows, train_rows
 from tokengraft.model.healing.state import Budget, state_path
 from tokengraft.model.healing.text import check_corpus
 from tokengraft.progress import Progress
 from tokengraft.recipe import Recipe, Source
+from tokengraft.reports.rows_card import card_with_rows
 from tokengraft.results import EmbedReport, HealReport
 
 
@@ -30,10 +38,13 @@ def check_model(recipe: Recipe, host: LoadedTokenizer, output: Path | None) -> l
     if recipe.heal:
         check_corpus(_healing_corpus(recipe))
         require_torch("`heal`")
-    checkpoint = open_checkpoint(recipe.model)
-    token_tensors(checkpoint, model_tokenizer(checkpoint, host.vocabulary.fingerprint))
+    checkpoint = preview_checkpoint(recipe.model)
+    check_host(checkpoint, host.vocabulary.fingerprint)
+    if recipe.heal:
+        check_causal(checkpoint)
     if output:
         check_space(checkpoint, output)
+    checkpoint.fetch(checkpoint.files)
     return [checkpoint.folder]
 
 
@@ -41,15 +52,14 @@ def carry_into_model(
     recipe: Recipe, staged: Path, output: Path, progress: Progress
 ) -> tuple[EmbedReport, HealReport | None]:
     """Add the model's weights to a staged tokenizer."""
-    changes, checkpoint = read_changes(staged), open_checkpoint(recipe.model or "")
-    host = model_tokenizer(checkpoint, changes.host_fingerprint)
-    embedded = write_embedded(checkpoint, host, changes, "weighted", staged, output, progress)
+    tokenizer, changes = open_adapted(staged)
+    host = check_host(preview_checkpoint(recipe.model or ""), changes.host_fingerprint)
+    plan = plan_embedding(host, tokenizer.vocabulary, changes)
+    check_space(host.checkpoint, output, plan.growth)
+    embedded = write_embedded(plan, "weighted", staged, output, progress)
     if not recipe.heal:
         return embedded, None
-    checkpoint, tokenizer = (
-        replace(open_checkpoint(staged), name=recipe.model or ""),
-        load_tokenizer(staged),
-    )
+    checkpoint = replace(open_checkpoint(staged), name=recipe.model or "")
     budget, corpus = Budget(recipe.heal.tokens, recipe.heal.minutes), _healing_corpus(recipe)
     changed, healed = train_rows(
         checkpoint, tokenizer, changes, corpus, budget, recipe.heal.device, output, progress
@@ -57,3 +67,9 @@ def carry_into_model(
     add_to_rows(checkpoint, tokenizer, changes, changed, staged)
     state_path(output).unlink(missing_ok=True)
     return embedded, healed
+
+
+def rewrite_card(staged: Path, report: EmbedReport | HealReport) -> None:
+    path = staged / CARD
+    card = path.read_text("utf-8", errors="replace") if path.is_file() else ""
+    path.write_bytes(card_with_rows(card, report).encode())

@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,9 +13,10 @@ from tokengraft.errors import InputError, require_torch
 from tokengraft.formats.changes import Changes
 from tokengraft.formats.checkpoint import Checkpoint
 from tokengraft.formats.loading import LoadedTokenizer
-from tokengraft.model.embedding import token_tensors
+from tokengraft.model.causal import check_causal
 from tokengraft.model.healing.state import Budget, Run, SavedState, state_path
 from tokengraft.model.healing.text import check_corpus, training_batches, training_lines
+from tokengraft.model.token_tensors import is_copy, is_further, is_input, token_tensors
 from tokengraft.progress import Advance, Progress
 from tokengraft.recipe import Source
 from tokengraft.results import HealReport
@@ -35,8 +37,13 @@ def add_to_rows(
     folder: Path,
 ) -> None:
     ids = np.array(list(changes.pieces))
-    for tensor in token_tensors(checkpoint, tokenizer.vocabulary):
-        change = changed[0 if tensor.is_input else 1]
+    tensors = token_tensors(checkpoint, tokenizer.vocabulary)
+    own = [tensor for tensor in tensors if tensor is tensors[0] or not is_further(tensor)]
+    same = partial(is_copy, checkpoint.folder, size=min(tensor.rows for tensor in tensors))
+    # Multi-token heads were not trained, but one that is a copy of the model's own stays a copy.
+    trained = [t for t in tensors if t in own or any(same(t, other) for other in own)]
+    for tensor in trained:
+        change = changed[0 if is_input(tensor) else 1]
         if tensor.width == change.shape[1]:
             tensor.write_rows(folder, ids, tensor.read_rows(checkpoint.folder, ids) + change)
 
@@ -53,6 +60,11 @@ def train_rows(
 ) -> tuple[tuple[np.ndarray, np.ndarray], HealReport]:
     """What to add to the new input and output rows, and how the run went."""
     check_corpus(corpus)
+    check_causal(checkpoint)
+    if not changes.pieces:
+        raise InputError(
+            f"{checkpoint.name} has no new rows, so it needs no `heal`. Use it as it is."
+        )
     require_torch("`heal`")
     from tokengraft.model.healing.healer import Healer
     from tokengraft.model.loading import leading_id, load_model, longest_context, pick_device
@@ -76,15 +88,22 @@ def train_rows(
     state = SavedState(state_path(output), identity.hexdigest())
     run = state.load(healer)
     warnings = [f"Resumed after {run.tokens:,} tokens."] if run.steps else []
-    batches = training_batches(lines, tokenizer, leading_id(tokenizer), shape)
+    seen = np.zeros(len(tokenizer.vocabulary), dtype=bool)
+    batches = _noting(training_batches(lines, tokenizer, leading_id(tokenizer), shape), seen)
     for _ in range(run.steps):
         next(batches)
     with progress.stage("heal", 1.0) as advance:
         _train(healer, batches, budget, run, state, advance)
+    if unseen := int((~seen[ids]).sum()):
+        warnings.append(
+            f"{unseen:,} of the {len(ids):,} new rows saw no example, and learned only from tokens "
+            "like them. More text, or a larger budget, reaches more."
+        )
     report = HealReport(
         output=output,
         device=str(place),
         rows=len(ids),
+        unseen_rows=unseen,
         steps=run.steps,
         tokens=run.tokens,
         minutes=round(run.seconds / 60, 2),
@@ -93,6 +112,12 @@ def train_rows(
         warnings=warnings,
     )
     return healer.result(), report
+
+
+def _noting(batches: Iterator[np.ndarray], seen: np.ndarray) -> Iterator[np.ndarray]:
+    for batch in batches:
+        seen[batch] = True
+        yield batch
 
 
 def _train(

@@ -1,0 +1,43 @@
+"""What a model's card says was done to its rows."""
+
+import re
+from collections.abc import Iterator
+
+from tokengraft.results import EmbedReport, HealReport
+
+_HEADING = "## The model's rows"
+_SECTION = re.compile(rf"^{_HEADING}\n.*?(?=^## |\Z)", re.MULTILINE | re.DOTALL)
+_STILL_TO_DO = re.compile(r"The host's model needs new rows for .*? continued training\. ?")
+_NO_CARD = "---\ntags: [tokengraft]\n---\n\n# A model with an edited vocabulary\n"
+
+
+def card_with_rows(card: str, report: EmbedReport | HealReport) -> str:
+    """`embed` starts the section anew, and each `heal` adds to it."""
+    card, found = _STILL_TO_DO.sub("", card or _NO_CARD), _SECTION.search(card)
+    is_healed = isinstance(report, HealReport)
+    start = found[0].rstrip() if found and is_healed else _HEADING
+    said = _healed(report) if isinstance(report, HealReport) else _embedded(report)
+    return f"{_SECTION.sub('', card).rstrip()}\n\n{start}\n\n{' '.join(said)}\n"
+
+
+def _embedded(report: EmbedReport) -> Iterator[str]:
+    if report.matrix_rows != report.host_matrix_rows:
+        yield f"The embedding has {report.matrix_rows:,} rows, and had {report.host_matrix_rows:,}."
+    if report.rows:
+        yield (
+            f"`tokengraft embed` set {report.rows:,} rows from their tokens' pieces in the host "
+            f"({report.method}). `embedding.json` lists them. They need continued training."
+        )
+    if report.unknown_rows:
+        yield f"{report.unknown_rows:,} of them were unknown to the host, and are partly noise."
+    yield "Every token that stayed has the host's row, and the layers are the host's."
+
+
+def _healed(report: HealReport) -> Iterator[str]:
+    yield (
+        f"`tokengraft heal` trained the {report.rows:,} new rows, and nothing else, on "
+        f"{report.tokens:,} tokens. The loss went from {report.first_loss:.2f} to "
+        f"{report.last_loss:.2f}."
+    )
+    if report.unseen_rows:
+        yield f"{report.unseen_rows:,} of them saw no example."
