@@ -216,6 +216,13 @@ def test_a_hub_model_is_refused_before_its_weights_come(checkpoint, adapted, pub
     assert not [name for name in downloaded if name.endswith(".safetensors")]
 
 
+def test_a_chat_template_is_not_lost_in_silence(checkpoint, adapted, tmp_path):
+    model = checkpoint()
+    assert not tokengraft.embed(model, adapted, tmp_path / "same").warnings
+    fill(model, {"tokenizer_config.json": {"chat_template": "{{ messages }}"}})
+    assert "chat template" in tokengraft.embed(model, adapted, tmp_path / "other").warnings[0]
+
+
 def test_a_module_does_not_lose_its_weights_in_silence(checkpoint, adapted, tmp_path):
     model = furnished(checkpoint())
     (model / "2_Dense/model.safetensors").unlink()
@@ -474,7 +481,7 @@ def test_a_model_of_another_size_generates_and_heals(
     model = tiny_model(tied, family=family)
     adapted = tokengraft.adapt(recipe(host=str(model), **keys)).output
     embedded = tokengraft.embed(model, adapted, tmp_path / "embedded").output
-    healed = tokengraft.heal(embedded, corpus, tmp_path / "healed", tokens=500).output
+    healed = tokengraft.heal(embedded, corpus, tmp_path / "healed", tokens=2000).output
     for folder in (embedded, healed):
         assert_survivors_keep_their_rows(
             model, folder, ["model.embed_tokens.weight", "lm_head.weight"]
@@ -483,8 +490,25 @@ def test_a_model_of_another_size_generates_and_heals(
     prompt = AutoTokenizer.from_pretrained(embedded)("оан", return_tensors="pt").input_ids
     generated = loaded.generate(prompt, min_new_tokens=3, max_new_tokens=3)
     assert (loaded.config.vocab_size, generated.shape[1]) == (keys["size"], prompt.shape[1] + 3)
-    scores = tokengraft.compare([embedded, healed], text=[{"text": "оан оан"}], models=True).models
+    assert changed_rows(embedded, healed)["model.embed_tokens.weight"] == list(new_pieces(adapted))
+    held_out = {"text": "\n".join(text.lines(text.CYRILLIC, 3, seed=8))}
+    scores = tokengraft.compare([embedded, healed], text=[held_out], models=True).models
     assert scores[0].bits_per_byte != scores[1].bits_per_byte
+
+
+def test_modernbert_opens_after_shrinking(small_host, recipe, tmp_path):
+    outside.module("torch")
+    from transformers import AutoModelForMaskedLM, ModernBertConfig
+
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    ids = {f"{role}_token_id": 1 for role in ("pad", "bos", "eos", "cls", "sep")}
+    config = ModernBertConfig(vocab_size=1104, num_hidden_layers=2, **sizes, **ids)
+    model = shutil.copytree(small_host("bytes"), tmp_path / "model")
+    AutoModelForMaskedLM.from_config(config).save_pretrained(model)
+    output = tokengraft.adapt(recipe(host=str(model), model=str(model), **SHRUNK)).output
+    loaded, loading = AutoModelForMaskedLM.from_pretrained(output, output_loading_info=True)
+    assert not any(loading.values())
+    assert len(loaded.decoder.bias) == len(loaded.decoder.weight) == SHRUNK["size"]
 
 
 def test_heal_keeps_the_model_whole_and_counts_unseen_rows(tiny_model, adapted, tmp_path):

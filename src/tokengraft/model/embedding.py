@@ -137,6 +137,12 @@ def plan_embedding(
     if repaired:  # or else the ids that `repair` corrected would come back
         mended, warnings = mended_configs(host.side_files, host.vocabulary, adapted)
         configs = SideFiles({n: mended.files.get(n, data) for n, data in configs.files.items()})
+        warnings += [
+            f"`repair` gave '{token}' id {new}, and no row moved with it from id {old}. Check "
+            "which of the two the model was trained with."
+            for token, old in host.vocabulary.all_ids.items()
+            if (new := adapted.all_ids.get(token, old)) != old
+        ][:3]
     resizing = plan_resizing(checkpoint, host.tensors, configs, host.vocabulary, adapted, changes)
     before = read_embedding(checkpoint.folder).get("changed_ids", [])
     moved = [changes.id_map.get(i, -1) for i in before] if changes.id_map else before
@@ -175,7 +181,12 @@ def write_embedded(
         **({"earlier_ids": plan.earlier} if plan.earlier else {}),
     }
     write_files(staged, {EMBEDDING: dump_json(record)})
-    first = host.tensors[0]
+    first, warnings = host.tensors[0], list(plan.warnings)
+    if set(host.side_files.chat_templates) - set(SideFiles.read(staged).chat_templates):
+        warnings.append(
+            f"The adapted tokenizer lacks the chat template of {checkpoint.name}, and so does the "
+            "result. To keep it, adapt with this model as the host."
+        )
     return EmbedReport(
         output=output,
         fingerprint=changes.fingerprint,
@@ -186,7 +197,7 @@ def write_embedded(
         matrix_rows=len(plan.resizing.origins.get(first.name, range(first.rows))),
         unknown_rows=sum(map(bool, plan.tokens.unknown)),
         left_out=[name for name in host.companions.outdated if not (staged / name).exists()],
-        warnings=plan.warnings,
+        warnings=warnings,
     )
 
 
