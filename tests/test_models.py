@@ -571,6 +571,8 @@ def test_one_recipe_does_it_all(tiny_model, recipe):
     model = tiny_model()
     report = tokengraft.adapt(recipe(host=model, model=model, heal={"minutes": 0.005}))
     assert report.heal.steps > 0
+    assert "`tokengraft heal` trained the 100 new rows" in (report.output / "README.md").read_text()
+    assert set(report.heal.warnings) <= set(report.warnings)
     assert changed_rows(model, report.output) == {
         "model.embed_tokens.weight": list(new_pieces(report.output))
     }

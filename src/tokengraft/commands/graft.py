@@ -57,7 +57,8 @@ class Grafted(TokenizerFiles):
             write_files(staged, self.files)
             if record.recipe.model:
                 embedded, healed = carry_into_model(record.recipe, staged, folder, record.progress)
-                report = replace(report, embed=embedded, heal=healed)
+                said = [*report.warnings, *embedded.warnings, *(healed.warnings if healed else ())]
+                report = replace(report, embed=embedded, heal=healed, warnings=said)
             texts = {
                 "recipe.yaml": record.resolved_recipe(folder),
                 "report.json": report.to_json(),

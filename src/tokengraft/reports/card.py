@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import PurePath
 
 from tokengraft.reports import tables
+from tokengraft.reports.rows_card import card_with_rows
 from tokengraft.results import AdaptReport, TextChange
 from tokengraft.unicode.display import visible
 
@@ -74,7 +75,7 @@ def _markdown(table: tables.Table) -> str:
 def model_card(report: AdaptReport, repeatable: bool) -> str:
     host = PurePath(report.host).name if PurePath(report.host).is_absolute() else report.host
     weights = (
-        "The model's replaced rows have been set, and need continued training."
+        "The model's rows follow the new ids, as the last section says."
         if report.embed
         else "The host's model needs new rows for the ids in `changes.json` (`tokengraft embed`), "
         "and continued training."
@@ -94,4 +95,7 @@ def model_card(report: AdaptReport, repeatable: bool) -> str:
         f"`recipe.yaml` {'makes this tokenizer again' if repeatable else 'has its settings'}, and "
         "`report.html` has the details.",
     ]
-    return "\n\n".join(filter(None, parts)) + "\n"
+    card = "\n\n".join(filter(None, parts)) + "\n"
+    for step in (report.embed, report.heal):
+        card = card_with_rows(card, step) if step else card
+    return card

@@ -64,7 +64,13 @@ def _(report: results.EmbedReport) -> Parts:
         f"Set {report.rows:,} rows of {', '.join(report.tensors)} in {report.output} "
         f"({report.method})."
     )
-    yield "Until it is trained further, the model writes the new language worse than before."
+    if report.matrix_rows != report.host_matrix_rows:
+        yield f"The embedding has {report.matrix_rows:,} rows, and had {report.host_matrix_rows:,}."
+    if report.left_out:
+        more = f" and {len(report.left_out) - 5} more" * (len(report.left_out) > 5)
+        yield f"Left out as outdated: {', '.join(report.left_out[:5])}{more}."
+    if report.rows:
+        yield "Until it is trained further, the model writes the new language worse than before."
 
 
 @summary.register
