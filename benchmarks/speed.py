@@ -40,12 +40,6 @@ def runs(scratch: Path) -> None:
     works = [
         ("Gemma-3, 60,000 tokens", "gemma3", 60_000, corpus),
         ("Aya, 32,000 tokens", "aya_expanse", 32_000, corpus),
-        (
-            "Aya, ten times the text",
-            "aya_expanse",
-            32_000,
-            generated(corpus, 10, scratch / "ten.txt"),
-        ),
     ]
     rows, profiles = [], []
     for label, name, tokens, text in works:
