@@ -158,3 +158,5 @@ def test_a_wrong_host_is_named(small_host):
             graft(host, [LINES])
     with pytest.raises(InputError, match="dict is no tokenizer"):
         tokengraft.audit({})
+    with pytest.raises(InputError, match="Save it first"):
+        tokengraft.embed("model", graft(small_host("bytes"), [LINES]), "out")

@@ -244,3 +244,13 @@ def test_init_takes_languages_and_a_budget(cli, small_host, corpus, tmp_path):
     assert "keep_languages: [en, el]" in (tmp_path / "r").read_text()
     assert tokengraft.adapt(tmp_path / "r", tmp_path / "out").replaced == 30
     assert "keep_languages" in cli("init", *given, "--tokens", 900)[2]
+
+
+def test_a_special_token_reaches_the_hosts_gguf(recipe, reserving, tmp_path):
+    host = reserving()
+    report = tokengraft.adapt(recipe(host=str(host), special_tokens="<|cite|>"))
+    tokengraft.export(host, "gguf", tmp_path / "host.gguf")
+    tokengraft.export(report.output, "gguf", tmp_path / "new.gguf", into=tmp_path / "host.gguf")
+    assert tokengraft.explain(tmp_path / "new.gguf", "<|cite|>").ids == [
+        *report.special_tokens.values()
+    ]

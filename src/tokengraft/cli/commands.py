@@ -17,14 +17,14 @@ def run(arguments: Namespace) -> int:
     as_dot = options.pop("dot", False)
     if "sources" in options:
         options["sources"] = _take_sources(options)
-    if name == "init":
-        return _init(options, as_json)
 
     from tokengraft.reports import terminal
     from tokengraft.reports.progress_bars import progress_bars
 
     with progress_bars(quiet) as progress:
         report = getattr(tokengraft, name)(**options, progress=progress)
+    if name == "init":
+        return _init(report, options["output"], as_json)
     if as_json:
         _print_utf8(terminal.inert_json(report) + "\n")
     elif as_dot:
@@ -44,8 +44,7 @@ def _print_utf8(text: str) -> None:
     sys.stdout.write(text)
 
 
-def _init(options: dict[str, Any], as_json: bool) -> int:
-    recipe, output = tokengraft.init(**options), options["output"]
+def _init(recipe: str, output: str | None, as_json: bool) -> int:
     if as_json:
         print(json.dumps({"recipe": recipe, "output": output}))
     elif output:

@@ -35,8 +35,11 @@ def init(
     tokens: int | None = None,
     pattern: str | None = None,
     force: bool = False,
+    progress: Progress | None = None,
 ) -> str:
     """A starter recipe as text, also written to `output` if that is given and does not exist."""
+    if not isinstance(host, str | os.PathLike):
+        raise InputError("A recipe names its host. Give a path or a hub name, or use `graft`.")
     scripts, has_list = _scripts_of(language)
     sources = parse_sources(list(corpus))
     files = [file for source in sources for file in source.files]
@@ -57,7 +60,8 @@ def init(
     ]
     recipe = load_recipe(draft)
     check_host(loaded.name, vocabulary, recipe)
-    offer = read_survey(recipe, loaded, CorpusReader(Resources(), Progress()))[0].offer
+    reader = CorpusReader(Resources(), progress or Progress())
+    offer = read_survey(recipe, loaded, reader)[0].offer
     slots_wanted(recipe, offer)
     tokens = tokens or _rounded(
         min(len(vocabulary) / 6, offer.slots * _SHARE_OF_OFFER, _MOST_TOKENS)

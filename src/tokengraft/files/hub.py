@@ -14,6 +14,10 @@ _FILE_ENDINGS = (".json", ".model", ".txt", ".gguf", ".tiktoken", ".safetensors"
 
 def locate(reference: str | os.PathLike[str], patterns: Sequence[str]) -> Path:
     """The local path of a reference, after fetching the files that match `patterns`."""
+    if not isinstance(reference, str | os.PathLike):
+        raise InputError(
+            f"A value of type {type(reference).__name__} is no folder or hub name. Save it first."
+        )
     path, name = Path(reference).expanduser(), str(reference)
     if path.exists():
         return path

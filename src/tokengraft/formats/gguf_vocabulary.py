@@ -250,7 +250,7 @@ def write_into_gguf(
     ):
         raise InputError(f"{model} is truncated: its tensors are missing. Download it again.")
     ordinary = [i for i, t in enumerate(vocabulary.tokens) if t and i not in vocabulary.special_ids]
-    size = len(old["tokens"])
+    size, old_tokens = len(old["tokens"]), {t.replace(SPACE_MARK, " ") for t in old["tokens"]}
     # Surgery moves no token, and never touches those for bytes.
     moved = any(vocabulary.ids.get(t, i) != i for i, t in enumerate(old["tokens"]) if t.strip())
     if (
@@ -263,6 +263,12 @@ def write_into_gguf(
             f"{model} was not made from this tokenizer's host: their ids differ. Name the "
             "host's GGUF."
         )
+    # A special token may have taken a placeholder's id.
+    ordinary += [
+        i
+        for i in vocabulary.special_ids
+        if i < size and keys["tokens"][i].replace(SPACE_MARK, " ") not in old_tokens
+    ]
     for key in keys.keys() & {"tokens", "token_type", "scores"}:
         merged = list(old[key]) if key in old else [0] * size
         for index in range(min(size, len(vocabulary))) if key == "scores" else ordinary:

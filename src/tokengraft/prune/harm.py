@@ -63,7 +63,7 @@ class Harm:
         sums[groups.index(CODE)] *= _MERGES_PER_TOKEN / _MERGES_IN_CODE
 
         self.names = [text.name for text in texts]
-        self.names += [name if name == CODE else f"other {name} text" for name in groups]
+        self.names += [name if name == CODE else f"unlisted {name} text" for name in groups]
         limits = [*(limit if t.limit is None else t.limit for t in texts), *[limit] * len(groups)]
         self.limits = np.array([np.inf if each is None else each / 100 for each in limits])
         self.refusals = Counter[int]()

@@ -39,6 +39,7 @@ _REMEDIES = {
     "float_parsing": "must be a number such as 0.2",
     "model_type": "must be a mapping of keys to values",
     "dict_type": "must be a mapping such as {Han: 0.2}",
+    "string_too_short": "is empty. Give it a value; lines of text go under `texts`",
     "too_short": "is empty. Give it at least one entry",
 }
 

@@ -42,7 +42,7 @@ def gain_and_cost(report: AdaptReport) -> Iterator[str]:
         mean, worst = tables.language_costs(report.costs)
         yield (
             f"By the estimate, pruning costs other languages {tables.percent(mean)} on average, "
-            f"and {worst.name} most, {tables.percent(worst.change_percent)}."
+            f"and {worst.name} most of them, {tables.percent(worst.change_percent)}."
         )
     texts = sorted([*report.texts, *report.probe], key=lambda text: text.change_percent)
     if cheaper := [text for text in texts if text.change_percent <= -_NOTABLE]:

@@ -11,7 +11,6 @@ from typing import Any
 from tokengraft.reports import tables
 from tokengraft.reports.card import gain_and_cost, purpose, redo_notice
 from tokengraft.reports.charts import bar_chart, cost_chart, curve_chart, line_chart
-from tokengraft.reports.sources_table import sources_table
 from tokengraft.results import AdaptReport, Finding, PlanReport, TextChange
 from tokengraft.unicode.display import visible
 
@@ -78,9 +77,11 @@ def adapt_page(report: AdaptReport, findings: Sequence[Finding]) -> str:
     if best and best.change_percent < 0:
         unit = "word" if best.has_spaces else "character"
         old, new = (getattr(best, f"per_{unit}_{side}") for side in ("before", "after"))
-        figures.append((f"{old:.2f} → {new:.2f}", f"tokens per {unit}, {best.name}"))
+        figures.append((f"{old:.3f} → {new:.3f}", f"tokens per {unit}, {best.name}"))
     if worst.change_percent > 0:
-        figures.append((tables.percent(worst.change_percent), f"the highest cost, {worst.name}"))
+        figures.append(
+            (tables.percent(worst.change_percent), f"the highest measured cost, {worst.name}")
+        )
     figures.append((f"{report.tokens_checked:,}", "tokens checked; none was killed"))
     scripts = [s for s in report.scripts if s.added or s.removed][:MOST_SCRIPTS]
     by_script = [(s.script, [s.before, s.after], f"{s.before:,} → {s.after:,}") for s in scripts]
@@ -88,6 +89,7 @@ def adapt_page(report: AdaptReport, findings: Sequence[Finding]) -> str:
         f"{short_name(report.host)}, {purpose(report)}",
         [*_donor_findings(report), *findings],
         most=len(findings) + _MOST_FINDINGS,
+        findings_title="Tokens",
         findings_note="All removed tokens and the first new ones; changes.json has all.",
         figures=figures,
         notes=[" ".join(gain_and_cost(report)), redo_notice(report)],
@@ -104,7 +106,6 @@ def adapt_page(report: AdaptReport, findings: Sequence[Finding]) -> str:
             tables.text_table("Evaluation text", report.texts),
             tables.text_table("Built-in probe", report.probe),
             tables.cost_table(report.costs),
-            sources_table(report.sources),
             *tables.donor_tables(report.donors),
         ],
         fingerprint=report.fingerprint,
@@ -125,7 +126,7 @@ def plan_page(report: PlanReport) -> str:
         figures=[
             (f"{report.slots_wanted:,}", f"of {report.slots_on_offer:,} slots on offer"),
             (tables.percent(mean), "the mean cost, by the estimate"),
-            (tables.percent(worst.change_percent), f"the highest, {worst.name}"),
+            (tables.percent(worst.change_percent), f"the dearest language, {worst.name}"),
         ],
         notes=report.limits,
         warnings=report.warnings,
@@ -137,8 +138,8 @@ def plan_page(report: PlanReport) -> str:
             cost_chart(report.cost_curve),
             bar_chart("Estimated cost", [row for row in rows if row[1][0] >= 0.05][:MOST_SCRIPTS]),
         ],
-        side_tables=[tables.budget_table(budgets)],
         tables=[
+            tables.budget_table(budgets),
             tables.offer_table(report),
             tables.text_table("Evaluation text, after pruning alone", report.texts),
         ],

@@ -24,6 +24,7 @@ def sources_table(sources: Sequence[SourceRead]) -> Table:
             _left_out(read),
         )
         for read in sources
+        if read.files or read.records
     ]
     width = len(columns) - (not any(read.files_left_out for read in sources))
     return Table("Read", columns[:width], [row[:width] for row in rows], (0, 3, 4, 5))

@@ -23,7 +23,7 @@ class Table:
 
 
 def percent(change: float) -> str:
-    return f"{change:+.1f}%" if change else "0"
+    return f"{change:+.1f}%" if abs(change) >= 0.05 else "0" if not change else "<0.1%"
 
 
 def _share(share: float) -> str:
@@ -98,7 +98,7 @@ def offer_table(report: PlanReport) -> Table:
 
 def cost_table(costs: Sequence[Cost], across: int = 3) -> Table:
     """Dearest first, down the columns."""
-    cells = [(cost.name, percent(round(cost.change_percent, 1))) for cost in costs]
+    cells = [(cost.name, percent(cost.change_percent)) for cost in costs]
     height = max(-(-len(cells) // across), 1)
     cells += [("", "")] * (-len(cells) % height if cells else 0)
     rows = [
@@ -128,5 +128,5 @@ def budget_table(budgets: Sequence[BudgetOutcome], most_texts: int = 3) -> Table
         dearest = f"{worst.name} {percent(worst.change_percent)}" if worst.change_percent else ""
         rows.append([f"{budget.filled:,}", *map(percent, [*gains, mean, code]), dearest])
     corpora = [f"{name} corpus" for name in budgets[0].corpus_change_percent]
-    columns = ["new tokens", *corpora, *shown, "mean cost", "code", "dearest"]
+    columns = ["new tokens", *corpora, *shown, "mean cost", "code", "dearest language"]
     return Table("Gain and estimated cost per budget", columns, rows, (len(columns) - 1,))

@@ -99,6 +99,7 @@ def train_rows(
             f"{unseen:,} of the {len(ids):,} new rows saw no example, and learned only from tokens "
             "like them. More text, or a larger budget, reaches more."
         )
+    half = max(run.steps // 2, 1)  # so that a short run's two means share no step
     report = HealReport(
         output=output,
         device=str(place),
@@ -107,8 +108,8 @@ def train_rows(
         steps=run.steps,
         tokens=run.tokens,
         minutes=round(run.seconds / 60, 2),
-        first_loss=round(float(np.mean(run.first_losses)), 4),
-        last_loss=round(float(np.mean(run.last_losses)), 4),
+        first_loss=round(float(np.mean(run.first_losses[:half])), 4),
+        last_loss=round(float(np.mean(run.last_losses[-half:])), 4),
         warnings=warnings,
     )
     return healer.result(), report

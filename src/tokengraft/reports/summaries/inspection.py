@@ -31,7 +31,9 @@ def _findings(title: str, findings: Sequence[results.Finding]) -> Parts:
         f for reason in totals for f in [f for f in findings if f.reason == reason][:_PER_REASON]
     ]
     tally = ", ".join(f"{count:,} {reason}" for reason, count in totals.items())
-    yield finding_table(f"{title}: {tally}", shown)
+    yield finding_table(
+        f"{title}: {tally}" + f" (up to {_PER_REASON} of each)" * (shown != findings), shown
+    )
 
 
 @summary.register

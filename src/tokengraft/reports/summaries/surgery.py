@@ -36,8 +36,9 @@ def _(report: results.PlanReport) -> Parts:
     yield tables.budget_table(report.budgets)
     yield from report.limits
     yield (
-        f"{report.slots_on_offer:,} of {report.size:,} slots are on offer, and the donors ask "
-        f"for {report.slots_wanted:,}."
+        f"{report.slots_on_offer:,} of {report.size:,} slots are on offer, and "
+        f"{'the tables above are for the largest budget,' if report.budgets else 'the recipe asks for'} "
+        f"{report.slots_wanted:,}."
     )
 
 
