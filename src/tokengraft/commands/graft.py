@@ -10,8 +10,9 @@ from tokenizers import Tokenizer
 
 from tokengraft.commands.shared.inputs import recipe_paths, tokenizer_paths
 from tokengraft.commands.shared.loaders import check_host_reading, check_result_opens
-from tokengraft.commands.shared.reading import capped_gain, open_host, read_survey, reading_ahead
+from tokengraft.commands.shared.reading import open_host, read_survey, read_widening, reading_ahead
 from tokengraft.commands.shared.record import RunRecord
+from tokengraft.commands.shared.tasting import capped_gain, taste
 from tokengraft.commands.shared.weights import carry_into_model, check_model
 from tokengraft.corpus.mixture import CorpusReader
 from tokengraft.corpus.reading import read_held_out
@@ -30,6 +31,7 @@ from tokengraft.reports.notebook import framed
 from tokengraft.reports.pages import adapt_page
 from tokengraft.results import AdaptReport, Finding
 from tokengraft.surgery.budget import slots_wanted
+from tokengraft.surgery.donors import Corpus
 from tokengraft.surgery.operation import Operation, operate
 from tokengraft.surgery.proof import prove
 from tokengraft.unicode.scripts import main_script
@@ -109,12 +111,13 @@ def run_recipe(
     pipeline = Future[Pipeline]()
     with reading_ahead(recipe.donors, reader, pipeline) as reads:
         loaded = open_host(recipe, progress)
-        pipeline.set_result(loaded.vocabulary.pipeline)
+        wide = read_widening(recipe, loaded, reader)
+        pipeline.set_result(wide.pipeline)
         model_folder = check_model(recipe, loaded, folder.path if folder else None)
         inputs += tokenizer_paths(loaded) + model_folder
         if folder:
             folder.reading(*inputs).check()
-        surveyed, notes = read_survey(recipe, loaded, reader)
+        surveyed, notes = read_survey(recipe, loaded, wide, reader)
         slots_wanted(recipe, surveyed.offer)  # fails before a large corpus is read
         read = [each() for each in reads]
     supplies = [supply for supply, _ in read]
@@ -141,8 +144,9 @@ def run_recipe(
         warnings += check_result_opens(files | beside, written, loaded, lines, changed)
     warnings += failure_warnings([*report.texts, *report.probe])
     for donor, supply in zip(recipe.donors, supplies, strict=True):
-        warnings += capped_gain(donor, host, reader, supply)
-    warnings += recognition_warnings(adapted, host.engine, written)
+        if isinstance(supply, Corpus):
+            warnings += capped_gain(donor, taste(donor, reader, supply), host, held_out)
+    warnings += [] if host.widened else recognition_warnings(adapted, host.engine, written)
     report = replace(
         report,
         changes=list_changes(

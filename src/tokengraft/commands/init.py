@@ -7,20 +7,23 @@ from pathlib import Path
 from typing import Any
 
 from tokengraft.commands.shared.inputs import source_paths, tokenizer_paths
-from tokengraft.commands.shared.reading import read_survey
+from tokengraft.commands.shared.reading import read_survey, read_widening
+from tokengraft.commands.shared.tasting import taste
 from tokengraft.corpus.mixture import CorpusReader
 from tokengraft.corpus.resources import Resources
 from tokengraft.errors import InputError
 from tokengraft.files import OutputFile
 from tokengraft.formats.loading import load_tokenizer
 from tokengraft.progress import Progress
-from tokengraft.recipe import load_recipe, parse_sources
+from tokengraft.recipe import Source, load_recipe, parse_sources
 from tokengraft.recipe.values import listed
 from tokengraft.surgery.budget import slots_wanted
 from tokengraft.surgery.host import check_host
+from tokengraft.surgery.widening import widening_pays
 from tokengraft.unicode.scripts import resolve_script
 from tokengraft.words.wordfreq_lists import list_for
 
+_FORCING_THEIR_CLASS = ("qwen2", "qwen3_5")
 _MOST_TOKENS = 32_000
 _SHARE_OF_OFFER = 0.6  # the last of an offer is dear
 
@@ -61,7 +64,7 @@ def init(
     recipe = load_recipe(draft)
     check_host(loaded.name, vocabulary, recipe)
     reader = CorpusReader(Resources(), progress or Progress())
-    offer = read_survey(recipe, loaded, reader)[0].offer
+    offer = read_survey(recipe, loaded, read_widening(recipe, loaded, reader), reader)[0].offer
     slots_wanted(recipe, offer)
     tokens = tokens or _rounded(
         min(len(vocabulary) / 6, offer.slots * _SHARE_OF_OFFER, _MOST_TOKENS)
@@ -90,6 +93,23 @@ def init(
             f"      - wordfreq: {_quoted(has_list)}  # a word list; text of your own adds to it"
         )
         lines.append("        share: 0.5" if files else "      # - files: data/*.txt.gz")
+    sampled = recipe.donors[0].model_copy(
+        update={"corpus": sources or (Source(wordfreq=has_list),)}
+    )
+    if "Latin" not in scripts and widening_pays(
+        vocabulary.pipeline, sampled, taste(sampled, reader)
+    ):
+        forced = loaded.side_files.json("config.json").get("model_type") in _FORCING_THEIR_CLASS
+        lines += [
+            "    # The host cuts these words at their vowel signs, which caps any gain. Widening lets",
+            "    # them through. The price: llama.cpp and vocab.json cannot hold the new pattern"
+            + (
+                "."
+                if not forced
+                else ",\n    # and for this model type transformers 5 drops it too."
+            ),
+            f"    {'# ' * forced}widen: true",
+        ]
     if "Latin" in scripts and has_list != "en":
         lines += ["    guard:  # text whose encoding must not change", "      - wordfreq: en"]
     name = Path(str(host).partition("@")[0]).stem or "host"

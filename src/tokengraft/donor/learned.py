@@ -1,6 +1,6 @@
 """A donor that learns its tokens from a corpus."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, singledispatchmethod
 
@@ -13,7 +13,7 @@ from tokengraft.donor.pieces import select_pieces
 from tokengraft.progress import Advance, ignore_progress
 from tokengraft.rechain import Candidate, Graft, Role, rechain, rewritten
 from tokengraft.unicode.token_rule import TokenRule
-from tokengraft.vocab import Bpe, Guard, Pipeline, PreTokenizer, Vocabulary
+from tokengraft.vocab import Bpe, Guard, Pipeline, Vocabulary, is_widened
 from tokengraft.words.counts import WordCounts, character_weights
 
 _SEEDS_PER_SLOT = 4
@@ -82,7 +82,9 @@ class LearnedDonor:
             return rechain(vocabulary, ranked, slots, self.rule.owns, guard)
 
         def admits(left: int, right: int, text: bytes) -> bool:
-            return self.rule.is_word(text) and not guard.has_pair(left, right)
+            return (
+                self.rule.is_word(text) and not guard.has_pair(left, right) and self._is_uncut(text)
+            )
 
         # Learned on the host's own pieces, each pair is the merge that re-chaining would find.
         words = segmented_words(vocabulary, self.pre_tokens, self.rule.fits_word)
@@ -94,6 +96,13 @@ class LearnedDonor:
         known = sum(bool(scripts & self.rule.scripts) for scripts in vocabulary.scripts)
         fits, owns = self.rule.fits_word, self.rule.owns
         return own_tokens(self.characters, self.pre_tokens, count + known, fits, owns, advance)
+
+    @cached_property
+    def _is_uncut(self) -> Callable[[bytes], bool]:
+        """Within a widened word lie stretches that would be cut if they stood alone."""
+        if not is_widened(self.pipeline):
+            return lambda _: True
+        return lambda text: len(self.pipeline.spellings(text.decode(errors="ignore"))) <= 1
 
     def _per_word(self, candidates: Iterable[Candidate]) -> list[Candidate]:
         total = self.counts.total
@@ -110,10 +119,11 @@ class LearnedDonor:
             # A guard knows words but not their order, so any two of its tokens may be neighbours.
             if may_meet_in_guard(left) and may_meet_in_guard(right):
                 return False
-            whole = len(self.pipeline.spellings(text.decode(errors="ignore").strip())) <= 1
+            bare = text if self.pipeline.alphabet.byte_level else text.strip()
+            whole = len(self.pipeline.spellings(bare.decode(errors="ignore"))) <= 1
             return whole and self.rule.is_phrase(text)
 
-        lines = segmented_lines(vocabulary, PreTokenizer(self.pipeline), self.samples, self.rule)
+        lines = segmented_lines(vocabulary, self.pipeline, self.samples, self.rule)
         words = sum(weight * sum(x.count(b" ") + 1 for x in part) for part, weight in self.samples)
         learned = [
             join.entry for join in learn_merges(vocabulary, lines, slots, admits, advance, words)

@@ -8,7 +8,7 @@ import numpy as np
 from tokengraft.arrays import Ragged, Tally, Weighted, offsets_of
 from tokengraft.donor.learner import MergeableRuns
 from tokengraft.unicode.token_rule import TokenRule
-from tokengraft.vocab import PreTokenizer, Vocabulary
+from tokengraft.vocab import Pipeline, PreTokenizer, Vocabulary
 from tokengraft.words.chunking import cut_chunks
 
 LineSample = tuple[Sequence[bytes], int]  # lines, and the weight of each
@@ -18,12 +18,12 @@ _BARRIER = -1
 
 def segmented_lines(
     vocabulary: Vocabulary,
-    pre_tokenizer: PreTokenizer,
+    pipeline: Pipeline,
     samples: Sequence[LineSample],
     rule: TokenRule,
 ) -> Weighted:
     encode, runs = vocabulary.segmenter(), MergeableRuns(vocabulary, rule.fits_phrase)
-    batches = []
+    batches, pre_tokenizer = [], PreTokenizer(pipeline)
     for lines, weight in samples:
         ends = np.cumsum([len(line) for line in lines]) // _BLOCK_BYTES
         edges = np.flatnonzero(np.diff(ends, prepend=-1, append=-2)).tolist()

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from tokengraft.donor.characters import graft_characters
 from tokengraft.donor.obstacles import pipeline_obstacle
@@ -12,12 +12,15 @@ from tokengraft.rechain import Candidate, Graft, Outcome, rechain
 from tokengraft.unicode.token_rule import MAX_TOKEN_BYTES, TokenRule
 from tokengraft.vocab import Guard, Vocabulary
 
+_CAPITALISED_SHARE = 0.15  # of an entry's uses
+
 
 @dataclass(frozen=True, eq=False)
 class ReadyMadeDonor:
     rule: TokenRule
     candidates: Sequence[Candidate]
     refused: Mapping[bytes, Outcome]
+    entries: Mapping[str, bytes] = field(default_factory=dict)  # of a list, with their tokens
 
     @classmethod
     def of_tokenizer(cls, donor: Vocabulary, host: Vocabulary, rule: TokenRule) -> "ReadyMadeDonor":
@@ -38,7 +41,11 @@ class ReadyMadeDonor:
 
     @classmethod
     def of_words(
-        cls, entries: Mapping[str, float], host: Vocabulary, rule: TokenRule
+        cls,
+        entries: Mapping[str, float],
+        host: Vocabulary,
+        rule: TokenRule,
+        capitalised: bool = False,
     ) -> "ReadyMadeDonor":
         """Each entry as it stands after a space; then, if room is left, with no space before."""
         normalize = host.pipeline.pre_tokens_in_line
@@ -46,17 +53,21 @@ class ReadyMadeDonor:
         total = sum(entries.values())
         counted = len(set(entries.values())) > 1
         gains = [entries[word] / total for word in ranked] if counted else _zipf(len(ranked))
-        offered: dict[bytes, float] = {}
+        words = dict(zip(ranked, gains, strict=True))
+        for word in ranked if capitalised else ():
+            words.setdefault(word[0].title() + word[1:], words[word] * _CAPITALISED_SHARE)
+        offered, tokens = dict[bytes, float](), dict[str, bytes]()
         for lead, share in ((b" ", 1.0), (b"", 0.05)):
-            for word, gain in zip(ranked, gains, strict=True):
+            for word, gain in words.items():
                 pieces = normalize(" " + word)  # so that an uncased host gets its own spelling
                 text = pieces[0].removeprefix(b" ") if len(pieces) == 1 else word.encode()
                 offered.setdefault(lead + text, gain * share)
+                tokens.setdefault(word, lead + text)
 
         def misfit(text: bytes) -> Outcome | None:
             return Outcome.NO_WORD if len(text) > MAX_TOKEN_BYTES else None
 
-        return cls._screened(offered, host, rule, misfit)
+        return replace(cls._screened(offered, host, rule, misfit), entries=tokens)
 
     @classmethod
     def _screened(

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -54,3 +54,16 @@ def ids_in_transformers(tokenizer: Any, texts: list[str], framed: bool) -> list[
     with _quietly():
         ids: list[list[int]] = tokenizer(texts, add_special_tokens=framed)["input_ids"]
     return ids
+
+
+def generic_config(host_files: Mapping[str, bytes]) -> dict[str, Any]:
+    """The keys that make transformers take tokenizer.json as it is, with what the class supplied."""
+    config: dict[str, Any] = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "add_prefix_space": False,
+    }
+    with suppress(UnopenedError):
+        host = open_in_transformers(host_files)
+        named = {role: t for role, t in host.special_tokens_map.items() if isinstance(t, str)}
+        config |= named | {key: getattr(host, key) for key in ("model_input_names", "padding_side")}
+    return config

@@ -30,7 +30,7 @@ from tokengraft.formats.side_files import DEFAULT, SideFiles
 from tokengraft.formats.tokenizer_json import merge_names
 from tokengraft.formats.vocab_files import read_wordpieces
 from tokengraft.unicode.display import visible
-from tokengraft.vocab import Vocabulary, split_patterns
+from tokengraft.vocab import Vocabulary, is_widened, split_patterns
 
 _KEY = "tokenizer.ggml."
 _TEMPLATE = "tokenizer.chat_template"
@@ -241,6 +241,8 @@ def write_into_gguf(
     vocabulary: Vocabulary, side_files: SideFiles, model: Path, output: Path
 ) -> list[str]:
     """A copy of a model of the same host, with this vocabulary and the templates that it lacks."""
+    if is_widened(vocabulary.pipeline):
+        raise InexactError("llama.cpp knows split patterns by name, and has none for a widened one")
     header = read_header(model)
     old = _tokenizer_keys(header)
     keys = _vocabulary_keys(vocabulary, old.get("model"))

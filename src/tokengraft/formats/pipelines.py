@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from tokengraft.errors import InputError, suggestion
 from tokengraft.formats.tokenizer_json import MAX_TOKEN_CHARACTERS
 from tokengraft.unicode.display import visible
-from tokengraft.vocab import Pipeline, Vocabulary, split_patterns
+from tokengraft.vocab import Pipeline, Vocabulary, split_patterns, unwidened
 
 Spec = dict[str, Any]
 SPACE_MARK = "\u2581"
@@ -82,8 +82,9 @@ def patterns_of(vocabulary: Vocabulary) -> tuple[str, ...]:
             found += [split_patterns.GPT2] * step.get("use_regex", True)
         else:
             raise InexactError(f"its {step['type']} pre-tokenizer has no counterpart there")
-    joined = found == [r"\p{N}", split_patterns.GPT2]
-    return (split_patterns.GPT2_AFTER_DIGITS,) if joined else tuple(found)
+    if list(map(unwidened, found)) == [r"\p{N}", split_patterns.GPT2]:
+        return (found[1].removesuffix(split_patterns.GPT2) + split_patterns.GPT2_AFTER_DIGITS,)
+    return tuple(found)
 
 
 def unicode_form(vocabulary: Vocabulary) -> str | None:

@@ -4,10 +4,12 @@ A stale one beside a new tokenizer.json wins silently in some loaders, so none i
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from tokengraft.errors import InputError
-from tokengraft.files import parse_json, read_limited
+from tokengraft.files import dump_json, parse_json, read_limited
+from tokengraft.formats.auto_tokenizer import generic_config
 from tokengraft.formats.config_ids import following
 from tokengraft.formats.loading import (
     MAX_TOKENIZER_BYTES,
@@ -22,6 +24,7 @@ from tokengraft.formats.sentencepiece_model import (
     read_sentencepiece,
     regraft_sentencepiece,
 )
+from tokengraft.formats.side_files import CONFIG
 from tokengraft.formats.tokenizer_json import Fault, merge_names, write_tokenizer
 from tokengraft.formats.vocab_files import (
     MERGES,
@@ -32,7 +35,7 @@ from tokengraft.formats.vocab_files import (
     write_vocab_merges,
     write_wordpieces,
 )
-from tokengraft.vocab import IdPlan, Vocabulary
+from tokengraft.vocab import IdPlan, Vocabulary, is_widened
 
 
 def tokenizer_files(
@@ -40,10 +43,17 @@ def tokenizer_files(
 ) -> tuple[dict[str, bytes], list[str]]:
     """An edited vocabulary as every file that its host came with, and warnings."""
     configs = following(host.side_files, host.vocabulary, vocabulary, ids)
+    if is_edited := is_widened(vocabulary.pipeline):
+        generic = generic_config({**host.side_files.for_output(), TOKENIZER: host.source})
+        forced = {key: generic[key] for key in ("tokenizer_class", "add_prefix_space")}
+        config = dump_json(generic | configs.json(CONFIG) | forced, 2)
+        configs = replace(configs, files={**configs.files, CONFIG: config})
     files = {TOKENIZER: write_tokenizer(vocabulary), **configs.for_output()}
     warnings = []
     for name, path in host.shipped.items():
         try:
+            if is_edited:
+                raise InexactError("whatever reads it would cut text by the host's pattern")
             files |= {} if name in files else _regenerated(path, vocabulary, ids, host.vocabulary)
         except (InexactError, InputError) as error:
             warnings.append(f"The host's {name} is left out, since {str(error).rstrip('.')}.")

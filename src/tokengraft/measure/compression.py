@@ -12,9 +12,13 @@ _SAMPLE_CHARACTERS = 110
 _UNSPACED = ("Han", "Hiragana", "Katakana", "Thai", "Khmer", "Lao", "Myanmar", "Tibetan")
 
 
-def has_spaces(lines: Sequence[str]) -> bool:
+def main_script_of(lines: Sequence[str]) -> str | None:
     scripts = Counter(filter(None, map(script_of, "".join(lines[:50])[:2000])))
-    return 2 * sum(scripts[script] for script in _UNSPACED) <= scripts.total()
+    return max(scripts, key=scripts.__getitem__, default=None)
+
+
+def has_spaces(lines: Sequence[str]) -> bool:
+    return main_script_of(lines) not in _UNSPACED
 
 
 def text_change(name: str, lines: Sequence[str], before: Encodings, after: Encodings) -> TextChange:

@@ -1,35 +1,22 @@
 """No token can cross a cut of the pre-tokenizer, so its cuts set a floor under any recipe."""
 
-from itertools import pairwise
+import math
+from collections.abc import Sequence
 
 from tokengraft.recipe import Donor
-from tokengraft.unicode.scripts import script_of
 from tokengraft.vocab import Engine, Pipeline
-from tokengraft.words.counts import WordCounts
-
-SAMPLE_BYTES = 15_000
-_MANY_CUTS = 0.25  # inside a word, on average
 
 
-def gain_cap_warnings(
-    donor: Donor, counts: WordCounts, pipeline: Pipeline, engine: Engine
-) -> list[str]:
-    counts = counts.head(SAMPLE_BYTES)
-    chunks = counts.chunks.to_pylist()
-    cuts = floor = tokens = 0
-    for chunk, weight, ids in zip(
-        chunks, counts.weights.tolist(), engine.encode(chunks), strict=True
-    ):
-        pieces = [piece.decode() for piece in pipeline.pre_tokens_in_line(chunk)]
-        seams = (a[-1:] + b[:1] for a, b in pairwise(pieces))
-        cuts += weight * sum(all(script_of(c) in donor.scripts for c in seam) for seam in seams)
-        floor += weight * len(pieces)
-        tokens += weight * len(ids)
-    if cuts < _MANY_CUTS * counts.total or not tokens:
-        return []
-    return [
-        f"The host's pre-tokenizer cuts {donor.label} words apart ({cuts / counts.total:.1f} cuts "
-        f"a word, often at vowel signs), and no token can cross a cut. This text cannot go below "
-        f"{floor / counts.total:.2f} tokens per word, so no budget saves more than "
-        f"{max(1 - floor / tokens, 0):.0%}. Consider another host."
-    ]
+def gain_cap_warning(
+    donor: Donor, lines: Sequence[str], name: str, pipeline: Pipeline, engine: Engine
+) -> str:
+    """For a donor whose words are cut, from the very lines on which its gain is measured."""
+    words = sum(len(line.split()) for line in lines)
+    floor = sum(len(pipeline.spellings(line)) for line in lines)
+    tokens = max(sum(map(len, engine.iterate(lines))), 1)
+    remedy = "Add `widen: true`" if pipeline.alphabet.byte_level else "Consider another host"
+    return (
+        f"The host's pre-tokenizer cuts {donor.label} words apart, often at vowel signs, and no "
+        f"token can cross a cut. {name} cannot go below {floor / words:.2f} tokens per word, so no "
+        f"budget saves more than {math.ceil(100 * max(1 - floor / tokens, 0))}% there. {remedy}."
+    )

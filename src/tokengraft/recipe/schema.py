@@ -118,6 +118,13 @@ class Prune(Section):
         return resolved
 
 
+def _digits_or_signs(names: tuple[str, ...]) -> tuple[str, ...]:
+    for name in names:
+        if name != "digits" and (len(name) != 1 or name.isspace() or name.isalpha()):
+            raise ValueError(f"'{name}' is not `digits` or one sign. Write [digits, '_', '.']")
+    return names
+
+
 class Donor(Section):
     scripts: Annotated[Scripts, Field(min_length=1)]
     name: Text | None = None
@@ -131,6 +138,10 @@ class Donor(Section):
     words: Texts = ()
     encoding: Encoding | None = None
     guard: Sources = ()
+    widen: bool = False
+    accept_drift: bool = False
+    allow: Annotated[Texts, AfterValidator(_digits_or_signs)] = ()
+    capitalised: bool = False
 
     @property
     def label(self) -> str:
@@ -145,6 +156,13 @@ class Donor(Section):
             raise ValueError("`pattern` goes with `tokenizer`. Remove it")
         if self.encoding and not self.words:
             raise ValueError("`encoding` goes with `words`. For a corpus, put it in the source")
+        if self.capitalised and not self.words:
+            raise ValueError("`capitalised` goes with `words`. Remove it")
+        if self.widen and "Latin" in self.scripts and not self.accept_drift:
+            raise ValueError(
+                "`widen` for Latin would give English and code other ids. Remove it, or add "
+                "`accept_drift: true`"
+            )
         if self.phrases and not any(source.is_running_text for source in self.corpus):
             raise ValueError("`phrases` need running text. Add files or a dataset to `corpus`")
         return self

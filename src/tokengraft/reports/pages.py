@@ -107,6 +107,7 @@ def adapt_page(report: AdaptReport, findings: Sequence[Finding]) -> str:
             tables.text_table("Built-in probe", report.probe),
             tables.cost_table(report.costs),
             *tables.donor_tables(report.donors),
+            tables.entry_table(report.donors, most=1000),
         ],
         fingerprint=report.fingerprint,
     )
@@ -140,6 +141,7 @@ def plan_page(report: PlanReport) -> str:
         ],
         tables=[
             tables.budget_table(budgets),
+            tables.widening_table(report.widening),
             tables.offer_table(report),
             tables.text_table("Evaluation text, after pruning alone", report.texts),
         ],

@@ -10,6 +10,7 @@ from tokengraft.results import (
     PlanReport,
     ScriptChange,
     TextChange,
+    Widening,
 )
 from tokengraft.unicode.languages import LANGUAGES
 
@@ -77,6 +78,25 @@ def donor_tables(donors: Sequence[DonorReport]) -> list[Table]:
             "What the donors offered", ("donor", "outcome", "tokens", "such as"), offered, (0, 1, 3)
         ),
     ]
+
+
+def entry_table(donors: Sequence[DonorReport], most: int) -> Table:
+    """Those that are not one token first."""
+    entries = sorted((e for donor in donors for e in donor.entries), key=lambda e: not e.reason)
+    rows = [
+        (e.word, str(e.tokens_before), str(e.tokens_after), e.reason or "") for e in entries[:most]
+    ]
+    title = "Listed words" + f": {most:,} of {len(entries):,}; report.json has all" * (
+        len(entries) > most
+    )
+    return Table(title, ("entry", "tokens before", "after", "reason"), rows, (0, 3))
+
+
+def widening_table(donors: Sequence[Widening]) -> Table:
+    rows = [(d.donor, percent(d.without_percent), percent(d.with_percent)) for d in donors]
+    return Table(
+        "Change in tokens on the donor's corpus", ("donor", "without widen", "with widen"), rows
+    )
 
 
 def offer_table(report: PlanReport) -> Table:

@@ -29,4 +29,6 @@ from tokengraft.results.surgery import (
     ScriptChange,
     ScriptOffer,
     TrainReport,
+    Widening,
+    WordEntry,
 )

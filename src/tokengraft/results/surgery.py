@@ -60,12 +60,32 @@ class BudgetOutcome:
 
 
 @dataclass(frozen=True)
+class WordEntry:
+    """An entry of `words`, as it stands after a space."""
+
+    word: str
+    tokens_before: int
+    tokens_after: int
+    reason: str | None  # where it is more than one token
+
+
+@dataclass(frozen=True)
+class Widening:
+    """The change in tokens on a donor's own corpus, with the host's cuts and without them."""
+
+    donor: str
+    without_percent: float
+    with_percent: float
+
+
+@dataclass(frozen=True)
 class DonorReport:
     name: str
     slots: int
     roles: dict[str, int]  # slots by what fills them
     outcomes: dict[str, int]  # the tokens that the donor offered, by what became of them
     examples: dict[str, list[str]]
+    entries: list[WordEntry] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,6 +109,9 @@ class AdaptReport(Report):
     texts_checked: int
     seconds: dict[str, float]
     host_size: int = 0
+    widened: list[str] = field(
+        default_factory=list
+    )  # the scripts that the pre-tokenizer lets through
     placeholders: list[str] = field(default_factory=list)  # those that were spent
     special_tokens: dict[str, int] = field(default_factory=dict)  # the new ones, with their ids
     costs: list[Cost] = field(default_factory=list)  # with `least_harm`
@@ -123,6 +146,7 @@ class PlanReport(Report):
     cost_curve: CostCurve | None = None
     limits: list[str] = field(default_factory=list)  # a verdict on each of the recipe's
     limits_hold: bool = True
+    widening: list[Widening] = field(default_factory=list)  # for donors whose words are cut
     budgets: list[BudgetOutcome] = field(default_factory=list)
 
 

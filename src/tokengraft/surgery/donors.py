@@ -10,6 +10,7 @@ from tokengraft.donor import LearnedDonor, ReadyMadeDonor
 from tokengraft.donor.learner import distinct_batches
 from tokengraft.donor.phrases import LineSample
 from tokengraft.errors import InputError
+from tokengraft.measure.rule_cost import rule_warnings
 from tokengraft.progress import Progress
 from tokengraft.rechain import Graft, Outcome, revive
 from tokengraft.recipe import Donor
@@ -44,14 +45,15 @@ def make_giver(
     key: str, donor: Donor, supply: Supply, host: Vocabulary, progress: Progress
 ) -> tuple[Giver, list[str]]:
     """The donor's tokens as this host can take them, and warnings."""
-    rule = TokenRule(donor.scripts, [token["content"] for token in host.added_tokens])
+    rule = TokenRule(donor.scripts, [token["content"] for token in host.added_tokens], donor.allow)
     if isinstance(supply, Corpus):
-        return _learned(key, donor, supply, rule, host.pipeline)
+        learned, warnings = _learned(key, donor, supply, rule, host.pipeline)
+        return learned, warnings + rule_warnings(donor, rule, host, supply.pre_tokens)
     with progress.stage("read donor"):
         if isinstance(supply, Vocabulary):
             ready = ReadyMadeDonor.of_tokenizer(supply, host, rule)
         else:
-            ready = ReadyMadeDonor.of_words(supply, host, rule)
+            ready = ReadyMadeDonor.of_words(supply, host, rule, donor.capitalised)
     if set(ready.refused.values()) <= {Outcome.FOREIGN} and not ready.candidates:
         raise InputError(
             f"{key} has no {' or '.join(donor.scripts)} token to offer. Check `scripts` and "

@@ -18,6 +18,7 @@ class Host:
     engine: Engine
     named_ids: Sequence[int] = ()  # by its configs and post-processor
     template_texts: Sequence[str] = ()  # what its chat templates put into a conversation
+    widened: frozenset[str] = frozenset()  # scripts; `engine` still cuts them as the file does
 
 
 def check_host(name: str, vocabulary: Vocabulary, recipe: Recipe) -> None:
@@ -28,11 +29,11 @@ def check_host(name: str, vocabulary: Vocabulary, recipe: Recipe) -> None:
         )
     spans_words = vocabulary.is_plain_bpe and vocabulary.pipeline.keeps_together("a", " a")
     for number, donor in enumerate(recipe.donors):
-        if donor.phrases and not spans_words:
+        if donor.phrases and not (spans_words or (donor.widen and vocabulary.alphabet.byte_level)):
             raise InputError(
                 f"donors[{number}].phrases: no token of {name} can span words. That takes a "
-                "BPE host whose pre-tokenizer does not cut at spaces, such as Gemma. Remove "
-                "`phrases`."
+                "BPE host whose pre-tokenizer does not cut at spaces, such as Gemma, or a "
+                "byte-level one with `widen: true`. Add that, or remove `phrases`."
             )
 
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
+from tokengraft.donor import ReadyMadeDonor
 from tokengraft.progress import Progress
-from tokengraft.rechain import Candidate, Graft, Role
+from tokengraft.rechain import Candidate, Graft, Outcome, Role
 from tokengraft.results import DonorReport
 from tokengraft.surgery.budget import check_filled, slots_wanted
 from tokengraft.surgery.donors import Giver, Supply, make_claim, make_giver
@@ -14,6 +16,8 @@ from tokengraft.surgery.survey import Survey
 from tokengraft.unicode.token_rule import leading_fragment
 from tokengraft.validate.promises import Lifts, Surgery
 
+_MOST_ENTRIES = 100_000
+
 
 @dataclass(frozen=True, eq=False)
 class Operation:
@@ -21,6 +25,7 @@ class Operation:
     by_donor: list[list[int]]  # the ids that each donor filled
     origins: dict[int, dict[str, str]]  # each of those ids' donor and role
     donors: list[DonorReport]
+    entries: list[dict[str, Outcome]]  # for each donor, what became of the first of its `words`
     warnings: list[str]
 
 
@@ -56,12 +61,18 @@ def operate(surveyed: Survey, supplies: Sequence[Supply], progress: Progress) ->
     def examples(token: int) -> list[str]:
         return [text for giver in givers for text in giver.examples(adapted.texts[token] or b"")]
 
+    entries = [
+        {word: graft.outcomes[text] for word, text in islice(giver.entries.items(), _MOST_ENTRIES)}
+        if isinstance(giver, ReadyMadeDonor)
+        else {}
+        for giver, graft in zip(givers, grafts, strict=True)
+    ]
     merges = sum(graft.appended_merges for graft in grafts)
-    lifts = Lifts(recipe.size or len(host), frozenset(spent), specials)
+    lifts = Lifts(recipe.size or len(host), frozenset(spent), specials, surveyed.host.widened)
     surgery = Surgery(
         host, adapted, ids, merges, recipe.donor_scripts, lifts, shared_leads, examples
     )
-    return Operation(surgery, by_donor, origins, donors, warnings)
+    return Operation(surgery, by_donor, origins, donors, entries, warnings)
 
 
 def make_claims(

@@ -1,15 +1,20 @@
 """What became of each donor's tokens."""
 
 from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
 
 from tokengraft.errors import InputError
 from tokengraft.rechain import Graft, Outcome
 from tokengraft.recipe import Donor, Recipe
-from tokengraft.results import DonorReport
+from tokengraft.results import DonorReport, WordEntry
 from tokengraft.unicode.display import readable
+from tokengraft.vocab import Engine
 
 _EXAMPLES = 8
 _ENTERED = (Outcome.GRAFTED, Outcome.BRIDGED)
+_IN = (*_ENTERED, Outcome.PRESENT)
+_MANY = 0.2  # of a list's entries
 
 
 def donor_report(donor: Donor, graft: Graft) -> DonorReport:
@@ -54,3 +59,22 @@ def shortfall_warnings(recipe: Recipe, reports: list[DonorReport], wanted: int) 
             "pruned."
         )
     return warnings
+
+
+def with_entries(
+    report: DonorReport, outcomes: Mapping[str, Outcome], before: Engine, after: Engine
+) -> tuple[DonorReport, list[str]]:
+    """The report with each entry of a word list as the engines encode it, and a warning."""
+    texts = ["a", *(f"a {word}" for word in outcomes)] if outcomes else []
+    old, new = ([len(ids) for ids in engine.iterate(texts)] for engine in (before, after))
+    entries = []
+    for row, (word, outcome) in enumerate(outcomes.items(), 1):
+        tokens = new[row] - new[0]
+        reason = None if tokens <= 1 else "split-in-context" if outcome in _IN else outcome.value
+        entries.append(WordEntry(word, old[row] - old[0], tokens, reason))
+    reasons = Counter(entry.reason for entry in entries if entry.reason)
+    warning = (
+        f"{report.name}: {reasons.total():,} of {len(entries):,} entries are still more than one "
+        f"token ({', '.join(f'{count:,} {reason}' for reason, count in reasons.most_common())})."
+    )
+    return replace(report, entries=entries), [warning] * (reasons.total() > _MANY * len(entries))

@@ -11,6 +11,7 @@ from tokengraft.recipe.schema import HeldOut
 from tokengraft.results import AdaptReport, TextChange
 from tokengraft.surgery.costs import estimated_cost_curve, estimated_costs
 from tokengraft.surgery.operation import Operation
+from tokengraft.surgery.outcomes import with_entries
 from tokengraft.surgery.survey import Survey
 from tokengraft.unicode.scripts import scripts_sharing
 from tokengraft.validate.promises import Proof
@@ -70,6 +71,10 @@ def prove(
     if not costs and (dearer := [change for change in texts + probe if change.change_percent > 0]):
         paid = [(host.engine.encode(lines[c.name][:300]), c.change_percent) for c in dearer]
         costs = measured_cost_curve(host.vocabulary, surveyed.offer.victims(len(ids.grafted)), paid)
+    listed = [
+        with_entries(donor, entries, host.engine, written)
+        for donor, entries in zip(operation.donors, operation.entries, strict=True)
+    ]
     sharing = {script for lead in surgery.shared_leads for script in scripts_sharing(lead)}
     return AdaptReport(
         host=host.name,
@@ -81,7 +86,8 @@ def prove(
         slots_filled=len(ids.grafted),
         replaced=len(ids.fresh),
         scripts=script_changes(host.vocabulary, adapted, ids),
-        donors=operation.donors,
+        donors=[donor for donor, _ in listed],
+        widened=sorted(host.widened),
         texts=texts,
         probe=probe,
         curves=curves,
@@ -97,5 +103,9 @@ def prove(
         special_tokens={token: adapted.ids[token] for token in surgery.lifts.special_tokens},
         costs=estimated_costs(surveyed, len(ids.grafted)),
         cost_curve=costs,
-        warnings=[*surveyed.warnings, *operation.warnings],
+        warnings=[
+            *surveyed.warnings,
+            *operation.warnings,
+            *(w for _, said in listed for w in said),
+        ],
     )

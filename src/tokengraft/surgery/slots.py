@@ -34,20 +34,23 @@ class Allocation:
 def allocate(host: Vocabulary, offer: Offer, slots: int, claims: Sequence[Claim]) -> Allocation:
     """Run the claims on a host that has lost as many tokens as they fill together.
 
-    When they run short the last victims are given back, and all is chained again against that host.
+    When they run short the last victims are given back, and all is chained again against that host:
+    first with the same budgets, so that nothing is turned away for lack of room.
     """
+    budget, is_first = slots, True
     while True:
         pruned = host.without(offer.victims(slots))
-        grafts = _run_in_order(pruned, slots, claims)
+        grafts = _run_in_order(pruned, budget, claims)
         filled = sum(len(graft.entries) for graft in grafts)
-        if filled == slots or offer.victims(filled) == offer.victims(slots):
+        if offer.victims(filled) == offer.victims(slots) and filled <= slots:
             break
-        slots = max(filled, offer.demanded + offer.extra)
-        # A donor that ran short keeps what it filled; the others keep their parts.
-        claims = [replace(c, tokens=len(g.entries)) for c, g in zip(claims, grafts, strict=True)]
-    vocabulary, ids = settle(
-        host, grafts[-1].vocabulary if grafts else pruned, offer.victims(slots)
-    )
+        if filled < slots:
+            slots = max(filled, offer.demanded + offer.extra)
+            kept = [replace(c, tokens=len(g.entries)) for c, g in zip(claims, grafts, strict=True)]
+        if not is_first:  # a donor that ran short keeps what it filled; the others keep their parts
+            budget, claims = slots, kept
+        is_first = False
+    vocabulary, ids = settle(host, grafts[-1].vocabulary, offer.victims(slots))
     return Allocation(vocabulary, ids, [replace(graft, vocabulary=vocabulary) for graft in grafts])
 
 

@@ -1,7 +1,7 @@
 """What a donor's tokens may hold."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cache
 
 import numpy as np
@@ -41,11 +41,15 @@ def _shared_characters(categories: tuple[str, ...]) -> str:
 class TokenRule:
     """Every token of a donor holds a character of its scripts, so no other text can change."""
 
-    def __init__(self, scripts: Iterable[str], added_tokens: Iterable[str] = ()) -> None:
+    def __init__(
+        self, scripts: Iterable[str], added_tokens: Iterable[str] = (), allow: Collection[str] = ()
+    ) -> None:
         self.scripts = frozenset(scripts)
         letters = "".join(c for c in characters_of(self.scripts) if ucd.category(c)[0] != "N")
         own = character_class(letters)
         inside = own + character_class(_JOINERS + _shared_characters(("M", "Lm")))
+        signs = "".join(name for name in allow if name != "digits")
+        inside += character_class(signs) + r"\d" * ("digits" in allow)
         spanning = inside + character_class(_shared_characters(("P", "S"))) + " "
         self._own = re.compile(f"[{own}]")
         self._word = re.compile(f"(?: |{_CUT})[{inside}]*{_CUT}")
@@ -65,7 +69,7 @@ class TokenRule:
         return bool(lead and token_scripts(lead) & self.scripts)
 
     def fits_word(self, text: bytes) -> bool:
-        """Letters, marks, apostrophes and hyphens, after at most one space."""
+        """Letters, marks, apostrophes, hyphens and what is allowed, after at most one space."""
         decoded = _decoded(text)
         return self._fits(text, decoded) and bool(self._word.fullmatch(decoded))
 

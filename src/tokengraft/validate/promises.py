@@ -26,6 +26,7 @@ class Lifts:
     size: int
     placeholders: frozenset[int] = frozenset()  # the host's ids of those that were spent
     special_tokens: Sequence[str] = ()
+    widened: frozenset[str] = frozenset()  # scripts; all other text must show no drift
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +97,7 @@ class Proof:
     def _changed_stages(self) -> Iterator[str]:
         tokenizers = before, after = self.before.tokenizer, self.after.tokenizer
         plan, lifts = self.surgery.ids, self.surgery.lifts
-        for name in _STAGES:
+        for name in _STAGES[2:] if lifts.widened else _STAGES:
             if name == "post_processor" and plan.size < len(plan.of_host):
                 old, new = ([t.encode("").ids, t.encode("", "").ids] for t in tokenizers)
                 if plan.translated(old) != new:
@@ -149,13 +150,15 @@ class Proof:
     def _check_newcomers(self) -> None:
         surgery, adapted = self.surgery, self.surgery.adapted
         host, tokens = surgery.host, set(surgery.ids.grafted)
-        if adapted.takes_longest_match:  # a longer match can hide a survivor
+        if adapted.takes_longest_match or surgery.lifts.widened:  # either can hide a survivor
             tokens |= {i for i, scripts in enumerate(adapted.scripts) if scripts & surgery.scripts}
         verdicts = judge_tokens(
             adapted, self.after, sorted(tokens), surgery.examples, thorough=False
         )
         unseen = verdicts.having(Status.DEAD, Status.UNDECIDED)
         was = {t: host.ids[adapted.tokens[t] or ""] for t in set(unseen) - set(surgery.ids.grafted)}
+        if surgery.lifts.widened:  # one that needs an odd context now is not dead
+            unseen = [t for t in unseen if t not in was or t in verdicts.deaths]
         seen_before = judge_tokens(host, self.before, sorted(was.values())).witnesses
         lost = [adapted.display(t) for t in unseen if t not in was or was[t] in seen_before]
         self._fail("no new dead token", "no text was found to produce tokens", lost)

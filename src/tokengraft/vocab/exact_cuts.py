@@ -7,17 +7,18 @@ from tokengraft.unicode.alphabet import FALLBACK_TOKENS
 from tokengraft.vocab import split_patterns
 from tokengraft.vocab.engine import parse_tokenizer
 from tokengraft.vocab.pipeline import Pipeline
+from tokengraft.vocab.widening import unwidened
 
-_CLASSES = re.compile(
-    r"\(\?i?:|\\p\{N\}\{1,3\}|\\[pP]\{\w+\}|\\[sSdDwWrntAz]|\\x\{200[CD]\}| \{2,\}"
-)
+_CLASSES = re.compile(r"\(\?i?:|\\p\{N\}\{1,3\}|\\[pP]\{\w+\}|\\[sSdDwWrntAz]| \{2,\}")
 _CONTRACTIONS = re.compile(r"'(\[[a-zA-Z]+\]|[a-z])+")  # the caller knows of these
 
 
 def names_letters(pipeline: Pipeline) -> bool:
     """Whether a regular expression could tell two letters or two lengths of a word apart."""
     patterns = (s.get("pattern") or {} for s in (*pipeline.normalizers, *pipeline.splitters))
-    sources = {p["Regex"] for p in patterns if "Regex" in p} - {*split_patterns.DEEPSEEK3}
+    sources = {unwidened(p["Regex"]) for p in patterns if "Regex" in p} - {
+        *split_patterns.DEEPSEEK3
+    }
     bare = (_CONTRACTIONS.sub("", _CLASSES.sub("", source)) for source in sources)
     return any(
         c.isalnum() or not (c.isascii() or c == pipeline.alphabet.space) for s in bare for c in s

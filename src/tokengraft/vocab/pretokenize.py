@@ -20,6 +20,7 @@ from tokengraft.vocab.pipeline import Pipeline
 
 _UNSEEN, _REWRITTEN = 0, 1
 _THREADS = 2  # about half of the work holds the GIL
+_JOINERS = "\u2019\u02bc\u200c\u200d"  # which a widened pattern names
 _SHAPES_REMEMBERED = 200_000
 _SPACE, _APOSTROPHE = ord(" "), ord("'")
 Cuts = list[int]  # in threes: whether a space leads, and the span of the chunk's characters
@@ -96,7 +97,8 @@ class PreTokenizer:
                 return _REWRITTEN
         probe = "x{0}{0}X{0} {0}1{0}.{0}".format(character)  # noqa: UP032
         cuts = tuple(len(piece.decode(errors="replace")) for piece in split(probe))
-        own = character if character.isascii() and not character.isalnum() else None
+        is_named = character in _JOINERS or (character.isascii() and not character.isalnum())
+        own = character if is_named else None
         key = (category, ucd.script(character), cuts, own)
         if key not in self._classes:
             self._classes[key] = len(self._classes) + 2

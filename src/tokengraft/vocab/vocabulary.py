@@ -260,6 +260,12 @@ class Vocabulary(ABC):
         vars(larger)["ids"] = self.ids | dict(zip(spellings, count(len(self))))
         return larger
 
+    def behind(self, pipeline: Pipeline) -> Self:
+        """The same tokens and merges, with other stages in front."""
+        moved = replace(self, pipeline=pipeline)
+        vars(moved).update({name: v for name, v in vars(self).items() if name != "pipeline"})
+        return moved
+
     def with_special(self, spellings: Sequence[str]) -> Self:
         """The vocabulary with control tokens at the next ids."""
         flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)

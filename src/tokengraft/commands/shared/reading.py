@@ -8,6 +8,7 @@ from itertools import chain
 
 from tokengraft.commands.shared.estimate import care_usage, language_usage
 from tokengraft.commands.shared.kept_text import read_kept
+from tokengraft.commands.shared.tasting import taste
 from tokengraft.corpus.mixture import CorpusReader, mixture_shares
 from tokengraft.corpus.notes import Notes
 from tokengraft.corpus.reading import sample_lines
@@ -17,7 +18,6 @@ from tokengraft.formats.changes import grafted_ids
 from tokengraft.formats.chat_template import fixed_texts
 from tokengraft.formats.config_ids import meaningful_ids
 from tokengraft.formats.loading import LoadedTokenizer, load_tokenizer
-from tokengraft.measure.gain_cap import SAMPLE_BYTES, gain_cap_warnings
 from tokengraft.model.untrained import untrained_tokens
 from tokengraft.progress import Progress
 from tokengraft.recipe import Donor, Recipe
@@ -25,8 +25,8 @@ from tokengraft.recipe.objects import given
 from tokengraft.surgery.donors import Corpus, Supply
 from tokengraft.surgery.host import Host, check_host
 from tokengraft.surgery.survey import Hints, Survey, pruning_rules, survey
+from tokengraft.surgery.widening import Widened, check_guards, widen
 from tokengraft.vocab import Pipeline
-from tokengraft.words.chunking import count_chunks
 from tokengraft.words.forms import wordfreq_counts
 from tokengraft.words.hygiene import spelling_warnings
 
@@ -42,23 +42,31 @@ def open_host(recipe: Recipe, progress: Progress) -> LoadedTokenizer:
     return loaded
 
 
-def host_of(loaded: LoadedTokenizer) -> Host:
-    vocabulary, sides = loaded.vocabulary, loaded.side_files
+def read_widening(recipe: Recipe, loaded: LoadedTokenizer, reader: CorpusReader) -> Widened:
+    return widen(loaded.vocabulary.pipeline, recipe, partial(taste, reader=reader))
+
+
+def host_of(loaded: LoadedTokenizer, wide: Widened) -> Host:
+    vocabulary, sides = loaded.vocabulary.behind(wide.pipeline), loaded.side_files
     with ThreadPoolExecutor(1) as pool:  # templates are rendered in another process
         texts = pool.submit(fixed_texts, sides.chat_templates, sides.named_tokens)
         named = meaningful_ids(sides, vocabulary)
-        return Host(loaded.name, vocabulary, loaded.engine, named, texts.result())
+        return Host(loaded.name, vocabulary, loaded.engine, named, texts.result(), wide.scripts)
 
 
 def read_survey(
-    recipe: Recipe, loaded: LoadedTokenizer, reader: CorpusReader, estimate: bool = False
+    recipe: Recipe,
+    loaded: LoadedTokenizer,
+    wide: Widened,
+    reader: CorpusReader,
+    estimate: bool = False,
 ) -> tuple[Survey, Notes]:
     """With `estimate`, the languages' usage is read even if it does not steer the pruning."""
     rules = pruning_rules(recipe, loaded.vocabulary)
     untrained = untrained_tokens(recipe.model or "", loaded) if rules.untrained else []
     usage = language_usage(loaded, reader) if estimate or rules.least_harm else []
     with reader.progress.stage("read host"):
-        host = host_of(loaded)
+        host = host_of(loaded, wide)
     cared, notes = care_usage(rules.care, host, reader)
     lists = [*(donor.guard for donor in recipe.donors), rules.protect_text]
     read = [[read_kept(source, reader, host.engine) for source in sources] for sources in lists]
@@ -68,7 +76,11 @@ def read_survey(
     grafted = grafted_ids(loaded.changes, loaded.vocabulary, loaded.name)
     hints = Hints(guards, protected, used, untrained, grafted, [*usage, *cared])
     notes = sum((said for *_, said in chain(*read)), Notes(loaded.hashes) + notes)
-    return survey(host, recipe, hints, reader.progress), notes
+    surveyed = survey(host, recipe, hints, reader.progress)
+    if wide.scripts:
+        guarded = (word for guard in surveyed.guards for word in guard.sample)
+        check_guards(loaded.vocabulary.pipeline, wide.pipeline, guarded)
+    return surveyed, notes + Notes(warnings=wide.warnings)
 
 
 @contextmanager
@@ -87,7 +99,7 @@ def reading_ahead(
 
     pool = ThreadPoolExecutor(1)
     try:
-        reads = [partial(read_supply, donor, reader, pipeline) for donor in donors]
+        reads = [partial(read_supply, donor, reader, pipeline.result) for donor in donors]
         yield [
             pool.submit(read).result if is_small(donor) else read
             for donor, read in zip(donors, reads, strict=True)
@@ -98,7 +110,7 @@ def reading_ahead(
 
 
 def read_supply(
-    donor: Donor, reader: CorpusReader, pipeline: Future[Pipeline]
+    donor: Donor, reader: CorpusReader, pipeline: Callable[[], Pipeline]
 ) -> tuple[Supply, Notes]:
     if donor.words:
         return reader.word_list(donor.words, donor.encoding)
@@ -111,7 +123,7 @@ def read_supply(
     warnings = [f"{donor.label}: {w}" for w in spelling_warnings(read.counts)] if written else []
     samples = _samples(donor, read.words, reader) if donor.phrases else []
     with reader.progress.stage("pre-tokenize"):
-        corpus = Corpus.cut(read.counts, pipeline.result(), samples)
+        corpus = Corpus.cut(read.counts, pipeline(), samples)
     return corpus, read.notes + Notes(warnings=warnings)
 
 
@@ -124,16 +136,3 @@ def _samples(donor: Donor, sizes: Sequence[int], reader: CorpusReader) -> list[L
     return [
         (lines, int(share * 2**44 / sum(map(len, lines))) + 1) for lines, share in drawn if lines
     ]
-
-
-def capped_gain(
-    donor: Donor, host: Host, reader: CorpusReader, supply: Supply | None = None
-) -> list[str]:
-    """Warnings from a donor's corpus or, where that has not been read, from a taste of it."""
-    if not donor.corpus:
-        return []
-    if donor.corpus[0].is_running_text:
-        counts = count_chunks([b"\n".join(sample_lines(donor.corpus[0], SAMPLE_BYTES))])
-    else:
-        counts = (supply if isinstance(supply, Corpus) else reader.mixture(donor.corpus[:1])).counts
-    return gain_cap_warnings(donor, counts, host.vocabulary.pipeline, host.engine)

@@ -12,6 +12,7 @@ def _(report: results.AdaptReport) -> Parts:
     yield sources_table(report.sources)
     yield tables.script_table(report.scripts)
     yield from tables.donor_tables(report.donors)
+    yield tables.entry_table(report.donors, most=20)
     yield tables.text_table("Evaluation text", report.texts)
     yield tables.text_table("Built-in probe", report.probe)
     for sample in report.samples[:1]:
@@ -33,6 +34,7 @@ def _(report: results.PlanReport) -> Parts:
     yield tables.cost_table(report.costs)
     yield tables.text_table("Evaluation text, after pruning alone", report.texts)
     yield tables.text_table("Built-in probe, after pruning alone", report.probe)
+    yield tables.widening_table(report.widening)
     yield tables.budget_table(report.budgets)
     yield from report.limits
     yield (

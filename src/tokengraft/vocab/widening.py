@@ -1,0 +1,59 @@
+"""Letting whole words of some scripts through a byte-level pre-tokenizer.
+
+One alternative goes before each of the host's split patterns. It starts at a letter or mark of
+those scripts, so it cannot match text without them, and that text is cut as before.
+"""
+
+import re
+from collections.abc import Iterable
+
+from tokengraft.vocab import split_patterns
+from tokengraft.vocab.pipeline import Pipeline, Stage
+
+_OWN = re.compile(r"\(\?:\(\?:,\? \)\?\[\[.*?\)\*,\?\)\||\(\?: \?\[\[.*?\)\*\)\|")
+
+
+def _alternative(scripts: Iterable[str], phrases: bool) -> str:
+    own = "[[" + "".join(rf"\p{{{script}}}" for script in sorted(scripts)) + r"]&&[\p{L}\p{M}]]"
+    inner = own + r"|[\p{M}\x{200C}\x{200D}]"
+    if phrases:  # on over single spaces, commas, apostrophes and hyphens
+        return rf"(?:(?:,? )?{own}(?:{inner}|(?:,? |['\x{{2019}}\x{{02BC}}-])(?={own}))*,?)|"
+    return f"(?: ?{own}(?:{inner})*)|"
+
+
+def unwidened(pattern: str) -> str:
+    """A pattern without the alternatives that widening put before it."""
+    while found := _OWN.match(pattern):
+        pattern = pattern[found.end() :]
+    return pattern
+
+
+def is_widened(pipeline: Pipeline) -> bool:
+    patterns = ((stage.get("pattern") or {}).get("Regex", "") for stage in pipeline.splitters)
+    return any(map(_OWN.match, patterns))
+
+
+def widened(pipeline: Pipeline, scripts: Iterable[str], phrases: bool) -> Pipeline:
+    first, steps, settings = _alternative(scripts, phrases), list[Stage](), {}
+    for stage in pipeline.splitters:
+        if stage["type"] == "ByteLevel" and stage.get("use_regex", True):
+            if stage.get("add_prefix_space"):  # it would now put a space before every piece
+                drop = {"type": "Replace", "pattern": {"Regex": r"\A (?=[\s\S])"}, "content": ""}
+                lead = [*pipeline.normalizers, drop, {"type": "Prepend", "prepend": " "}]
+                settings["normalizer"] = {"type": "Sequence", "normalizers": lead}
+            split = {"type": "Split", "pattern": {"Regex": first + split_patterns.GPT2}}
+            steps.append({**split, "behavior": "Isolated", "invert": False})
+            stage = {**stage, "use_regex": False, "add_prefix_space": False}
+        elif stage["type"] == "Split" and "Regex" in stage["pattern"] and _keeps_matches(stage):
+            if not stage["pattern"]["Regex"].startswith(first):
+                stage = {**stage, "pattern": {"Regex": first + stage["pattern"]["Regex"]}}
+        steps.append(stage)
+    return pipeline.with_settings(
+        **settings, pre_tokenizer={"type": "Sequence", "pretokenizers": steps}
+    )
+
+
+def _keeps_matches(stage: Stage) -> bool:
+    return bool(
+        stage["behavior"] == "Isolated" or (stage["behavior"] == "Removed" and stage["invert"])
+    )
