@@ -17,8 +17,10 @@ def unbuilt(folder):
     return {token for token in vocab if [p.value for p in model.tokenize(token)] != [token]}
 
 
-def assert_promises(host, adapted, texts, scripts=("Cyrillic",), size=None, spent=(), special=()):
-    """`size`, the `spent` placeholders and the new `special` tokens lift them, and no further."""
+def assert_promises(
+    host, adapted, texts, scripts=("Cyrillic",), size=None, spent=(), special=(), widened=()
+):
+    """`size`, `spent` placeholders, `special` tokens and `widened` scripts lift them so far."""
     before, after = engine_of(host), engine_of(adapted)
     old, new = before.get_vocab(), after.get_vocab()
     assert sorted(new.values()) == (list(range(size)) if size else sorted(old.values()))
@@ -28,7 +30,7 @@ def assert_promises(host, adapted, texts, scripts=("Cyrillic",), size=None, spen
     assert survivors == sorted(survivors, key=new.get)
     specs = spec_of(host), spec_of(adapted)
     for part in ("normalizer", "pre_tokenizer", "decoder"):
-        assert specs[0][part] == specs[1][part]
+        assert specs[0][part] == specs[1][part] or (widened and part == "pre_tokenizer")
     assert [new[before.id_to_token(i)] for i in before.encode("").ids] == after.encode("").ids
     added = [{a["content"]: a for a in spec["added_tokens"]} for spec in specs]
     kept = {t: a | {"id": new[t]} for t, a in added[0].items() if t not in spent}
@@ -46,6 +48,9 @@ def assert_promises(host, adapted, texts, scripts=("Cyrillic",), size=None, spen
             assert all(character in characters for character in old_text)
         elif "<unk>" not in pieces:
             assert new_text == old_text
+        if widened and not set(map(unicodedataplus.script, text)) & set(widened):
+            cuts = [engine.pre_tokenizer.pre_tokenize_str(text) for engine in (before, after)]
+            assert cuts[0] == cuts[1]
         is_donors = any(unicodedataplus.script(character) in scripts for character in text)
         if not is_donors and all(piece in new for piece in pieces):
             assert now.ids == [new[piece] for piece in pieces]

@@ -20,7 +20,7 @@ SCRIPTS = {
     "Han": text.HAN + "山水。",
 }
 PATTERNS = [r" ?\p{L}{1,5}|\s+|.", r"ан|та| ?\p{L}+|\s+|.", r" ?[a-zа-м]+| ?[^\sa-zа-м]+|\s+"]
-OTHER_TEXT = [*hosts.training_text(seed=9)[::9], "", " a  b\n\tc 😀 ሀ"]
+OTHER_TEXT = [*hosts.training_text(seed=9)[::9], "", " a  b\n\tc 😀 ሀ", "7_7 .77 __ 1.7"]
 
 _trained = cache(lambda *key: json.dumps(hosts.train_host(*key)))
 
@@ -68,6 +68,17 @@ def _donor(draw, kind, folder):
         donor |= {"corpus": [{"text": "\n".join(lines)}], "method": way}
         if kind in ("fallback", "prepend") and draw.random() < 0.6:
             donor["phrases"] = draw.choice([0.2, 0.6, 1])
+        if draw.random() < 0.3:
+            donor["allow"] = draw.choice([["digits"], ["_", "."], ["digits", "_"]])
+            signed = [line.replace(" ", draw.choice("_.7"), 3) for line in lines]
+            donor["corpus"].append({"text": "\n".join(signed)})
+            lines = signed[:5] + lines
+    if draw.random() < (0.6 if kind in ("bytes", "lookup") else 0.1):
+        donor |= {"widen": True, "accept_drift": True}
+        if "corpus" in donor and kind in ("bytes", "lookup") and draw.random() < 0.5:
+            donor["phrases"] = draw.choice([0.2, 0.6, 1])
+    if way == "words" and draw.random() < 0.5:
+        donor["capitalised"] = True
     if draw.random() < 0.5:
         donor["tokens"] = draw.choice([1, 5, 20, 60])
     guarded = _lines(draw, draw.choice([script, "Latin"]))[:8] if draw.random() < 0.4 else []
@@ -128,7 +139,7 @@ def random_run(seed, folder):
     scripts = [donor["scripts"] for donor in donors] + report.outside_no_drift
     texts = [*OTHER_TEXT, *(line for lines in samples for line in lines[:10])]
     lifts = recipe.get("size"), report.placeholders, recipe.get("special_tokens", ())
-    assert_promises(host, report.output, texts, scripts, *lifts)
+    assert_promises(host, report.output, texts, scripts, *lifts, report.widened)
     assert recipe["prune"].get("reserved") or len(lifts[1]) <= len(lifts[2])
     assert all(c.change_percent <= c.limit + 0.01 for c in report.costs if c.limit) or _wipes(
         recipe

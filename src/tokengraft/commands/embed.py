@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
+from tokengraft.commands.shared.loaders import check_widening_holds
 from tokengraft.commands.shared.weights import rewrite_card
 from tokengraft.errors import InputError
-from tokengraft.files import OutputFolder, locate
+from tokengraft.files import OutputFolder, dump_json, locate
 from tokengraft.files.manifest import MANIFEST, Manifest
 from tokengraft.formats.changes import CHANGES
 from tokengraft.formats.checkpoint import preview_checkpoint
@@ -20,6 +21,7 @@ from tokengraft.model.embedding import (
 from tokengraft.model.initialise import METHODS
 from tokengraft.progress import Progress
 from tokengraft.results import EmbedReport
+from tokengraft.vocab import is_widened
 
 
 def embed(
@@ -41,9 +43,10 @@ def embed(
         tokenizer, changes = open_adapted(source)
         names = [path.relative_to(source).as_posix() for path in tokenizer.files]
         names += [name for name in (CHANGES, *RUN_FILES) if (source / name).is_file()]
-        vocabulary = tokenizer.vocabulary
+        vocabulary, checkpoint = tokenizer.vocabulary, preview_checkpoint(model)
+        if is_widened(vocabulary.pipeline):
+            check_widening_holds(tokenizer, dump_json(checkpoint.config), checkpoint.name)
         del tokenizer
-        checkpoint = preview_checkpoint(model)
         target = OutputFolder(folder, "embed", [checkpoint.folder, source], force)
         target.check()
         host = check_host(checkpoint, changes.host_fingerprint, changes.fingerprint)

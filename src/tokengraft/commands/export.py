@@ -21,7 +21,7 @@ from tokengraft.recipe import SourceInput, parse_sources
 from tokengraft.results import ExportReport
 from tokengraft.validate import runtimes
 from tokengraft.validate.agreement import check_same_ids, sample_texts
-from tokengraft.vocab.split_patterns import GPT2
+from tokengraft.vocab.split_patterns import GPT2, O200K, TEKKEN
 
 _RUNTIMES = {
     "sentencepiece": "sentencepiece",
@@ -122,6 +122,14 @@ def _write(
             write_gguf(vocabulary, loaded.side_files, staged)
             warnings = []
         runtime = runtimes.llama_cpp_runtime(staged)
+        if any(
+            s.get("pattern", {}).get("Regex") in (O200K, TEKKEN)
+            for s in vocabulary.pipeline.splitters
+        ):
+            warnings.append(
+                "llama.cpp tells case in ASCII only, so it cuts a word such as MÁS otherwise, as it "
+                "does for the host."
+            )
         if not vocabulary.alphabet.byte_level:
             with suppress(InexactError):  # the model that it goes into has a pipeline of its own
                 warnings += Spacing.of(vocabulary).warnings(vocabulary.pipeline)

@@ -101,13 +101,9 @@ def init(
     ):
         forced = loaded.side_files.json("config.json").get("model_type") in _FORCING_THEIR_CLASS
         lines += [
-            "    # The host cuts these words at their vowel signs, which caps any gain. Widening lets",
-            "    # them through. The price: llama.cpp and vocab.json cannot hold the new pattern"
-            + (
-                "."
-                if not forced
-                else ",\n    # and for this model type transformers 5 drops it too."
-            ),
+            "    # The host cuts these words at their vowel signs, which caps any gain. Widening",
+            "    # lets them through. The price: llama.cpp and vocab.json cannot hold the pattern.",
+            *["    # For this model type transformers 5 drops it too, so it is off."] * forced,
             f"    {'# ' * forced}widen: true",
         ]
     if "Latin" in scripts and has_list != "en":

@@ -43,8 +43,8 @@ def plan(
 ) -> PlanReport:
     """Show what a recipe's `prune` offers, and what pruning alone costs each language.
 
-    With `budgets`, the donors learn once, and each budget's gain is measured too. A donor whose words
-    the host cuts apart learns with and without `widen`.
+    With `budgets`, the donors learn once, and each budget's gain is measured too. A donor whose
+    words the host cuts apart learns with and without `widen`.
     """
     checked, sizes = load_recipe(recipe, overrides), _budgets(budgets)
     if sizes and not checked.donors:
@@ -106,7 +106,7 @@ def _widening(
     """Each donor alone on the unpruned host, without phrases."""
     host = surveyed.host.vocabulary
     for donor in donors:
-        counts, tokens = reader.mixture(donor.corpus).counts, []
+        counts, tokens = reader.mixture(donor.corpus).counts, list[float]()
         alone = donor.model_copy(update={"phrases": 0.0})
         for stages in (pipeline, widened(pipeline, donor.scripts, phrases=False)):
             vocabulary, corpus = host.behind(stages), Corpus.cut(counts, stages)

@@ -57,7 +57,7 @@ def ids_in_transformers(tokenizer: Any, texts: list[str], framed: bool) -> list[
 
 
 def generic_config(host_files: Mapping[str, bytes]) -> dict[str, Any]:
-    """The keys that make transformers take tokenizer.json as it is, with what the class supplied."""
+    """Keys that make transformers take tokenizer.json as it is, with what the class supplied."""
     config: dict[str, Any] = {
         "tokenizer_class": "PreTrainedTokenizerFast",
         "add_prefix_space": False,

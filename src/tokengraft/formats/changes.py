@@ -7,7 +7,7 @@ from typing import Any
 
 from tokengraft.errors import InputError
 from tokengraft.files import check_version, dump_json, parse_json, read_json
-from tokengraft.vocab import Engine, IdPlan, Vocabulary
+from tokengraft.vocab import Engine, IdPlan, Vocabulary, is_widened
 
 CHANGES = "changes.json"
 CHANGES_VERSION = 2
@@ -34,7 +34,10 @@ def list_changes(
 ) -> dict[str, Any]:
     """The content of changes.json. `engine` is the host's, and `earlier` its own grafted ids."""
     spellings = {index: adapted.tokens[index] or "" for index in ids.fresh}
-    pieces = engine.all_pieces(list(spellings.values()))
+    if is_widened(adapted.pipeline):
+        pieces = [_pieces_as_cut(adapted, index, engine) for index in spellings]
+    else:
+        pieces = engine.all_pieces(list(spellings.values()))
     changes = {
         # The first release would take another size for the same, so it must refuse that.
         "format_version": 1 if ids.size == len(host) else CHANGES_VERSION,
@@ -59,6 +62,18 @@ def list_changes(
     if earlier:
         changes["earlier"] = [new for new in ids.of_host[earlier].tolist() if new >= 0]
     return changes
+
+
+def _pieces_as_cut(adapted: Vocabulary, token: int, host: Engine) -> list[int]:
+    """The host's model has met a widened word only in the parts that its own pattern makes."""
+    spelling, text = adapted.tokens[token] or "", adapted.texts[token] or b""
+    cut = host.tokenizer.pre_tokenizer.pre_tokenize_str(text.decode(errors="ignore"))
+    parts = [part for part, _ in cut]
+    return [
+        p
+        for part in (parts if "".join(parts) == spelling else [spelling])
+        for p in host.pieces(part)
+    ]
 
 
 def write_changes(changes: Mapping[str, Any]) -> bytes:

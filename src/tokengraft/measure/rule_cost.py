@@ -1,17 +1,23 @@
 """What the rule on a learned token's characters leaves on the table."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cache
 
 import numpy as np
 
-from tokengraft.arrays import Weighted
+from tokengraft.arrays import Ragged, Weighted
 from tokengraft.recipe import Donor
 from tokengraft.unicode.scripts import characters_of
 from tokengraft.unicode.token_rule import TokenRule
 from tokengraft.vocab import Vocabulary
 
 _MUCH = 0.1  # of the tokens that could be saved
+_RARE = 0.01  # of the words; below that, the corpus is not worth encoding for this
 _SIGNS = "digits", "_"
+
+
+def _in_yaml(name: str) -> str:
+    return name if name in _SIGNS else repr(name)
 
 
 def rule_warnings(
@@ -32,18 +38,25 @@ def rule_warnings(
     if not (barred := [name for name in _SIGNS if name not in donor.allow and can_join(name)]):
         return warnings
     signs = np.frombuffer("".join(barred).replace("digits", "0123456789").encode(), np.uint8)
-    holding = [(t, w, np.flatnonzero(t.any(np.isin(t.values, signs)))) for t, w in pre_tokens]
-    if sum(w[rows].sum() for _, w, rows in holding) < _MUCH / 5 * sum(
-        w.sum() for _, w in pre_tokens
-    ):
+    holding = [np.flatnonzero(texts.any(np.isin(texts.values, signs))) for texts, _ in pre_tokens]
+    segment = cache(host.segmenter)
+
+    def owned(texts: Ragged, weights: np.ndarray) -> Weighted:
+        rows = np.flatnonzero(list(map(rule.owns, texts.byte_rows())))
+        return texts.take(rows), weights[rows]
+
+    def savings(batches: Iterable[Weighted]) -> float:
+        return sum(
+            float(np.maximum(segment()(t).lengths - 1.0, 0) @ w) for t, w in batches if len(w)
+        )
+
+    held = [owned(t.take(rows), w[rows]) for (t, w), rows in zip(pre_tokens, holding, strict=True)]
+    if sum(w.sum() for _, w in held) < _RARE * sum(w.sum() for _, w in pre_tokens):
         return warnings
-    segment, behind, possible = host.segmenter(), 0.0, 1e-9
-    for texts, weights, rows in holding:
-        owned = np.array(list(map(rule.owns, texts.byte_rows())), dtype=bool)
-        savings = np.maximum(segment(texts).lengths - 1.0, 0) * weights * owned
-        behind, possible = behind + savings[rows].sum(), possible + savings.sum()
+    behind, possible = savings(held), savings(owned(*batch) for batch in pre_tokens) or 1.0
     hint = (
         f"{donor.label}: {behind / possible:.0%} of what this corpus could save lies in words with "
-        f"{' or '.join(barred)}, which learned tokens may not hold. Add `allow: [{', '.join(barred)}]`."
+        f"{' or '.join(barred)}, which learned tokens may not hold. "
+        f"Add `allow: [{', '.join([*map(_in_yaml, donor.allow), *barred])}]`."
     )
     return warnings + [hint] * (behind > _MUCH * possible)

@@ -56,10 +56,10 @@ def gain_and_cost(report: AdaptReport) -> Iterator[str]:
         yield f"Over a quarter of the tokens are gone, so text costs more, in {names}."
     if report.widened:
         yield (
-            f"The pre-tokenizer lets whole words of {', '.join(report.widened)} through. That holds "
-            "in tokenizers, in transformers with the configs in this folder, and in a tiktoken "
-            "export of a host with one split pattern. It does not run in llama.cpp, nor from "
-            "vocab.json and merges.txt."
+            f"The pre-tokenizer lets whole words of {', '.join(report.widened)} through. That "
+            "holds in tokenizers, in transformers with the configs in this folder, and in a "
+            "tiktoken export of a host with one split pattern. It does not run in llama.cpp, nor "
+            "from vocab.json and merges.txt."
         )
     if report.outside_no_drift:
         yield (

@@ -109,9 +109,7 @@ class AdaptReport(Report):
     texts_checked: int
     seconds: dict[str, float]
     host_size: int = 0
-    widened: list[str] = field(
-        default_factory=list
-    )  # the scripts that the pre-tokenizer lets through
+    widened: list[str] = field(default_factory=list)  # scripts whose words are no longer cut
     placeholders: list[str] = field(default_factory=list)  # those that were spent
     special_tokens: dict[str, int] = field(default_factory=dict)  # the new ones, with their ids
     costs: list[Cost] = field(default_factory=list)  # with `least_harm`

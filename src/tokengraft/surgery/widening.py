@@ -39,17 +39,23 @@ def _is_in_word(donor: Donor, character: str) -> bool:
     return (script in donor.scripts and kind in "LM") or (kind == "M" and not script)
 
 
+def _cuts_spared(pipeline: Pipeline, donor: Donor, taste: WordCounts) -> float:
+    if not pipeline.alphabet.byte_level or not (cuts := cuts_inside_words(pipeline, donor, taste)):
+        return 0.0
+    return cuts - cuts_inside_words(widened(pipeline, donor.scripts, False), donor, taste)
+
+
 def widening_pays(pipeline: Pipeline, donor: Donor, taste: WordCounts) -> bool:
-    return pipeline.alphabet.byte_level and cuts_inside_words(pipeline, donor, taste) >= _MANY_CUTS
+    return _cuts_spared(pipeline, donor, taste) >= _MANY_CUTS
 
 
 def widen(pipeline: Pipeline, recipe: Recipe, taste_of: Callable[[Donor], WordCounts]) -> Widened:
     scripts, warnings = frozenset[str](), []
     for donor in (donor for donor in recipe.donors if donor.widen):
         spans = bool(donor.phrases) and not pipeline.keeps_together("a", " a")
-        if pipeline.alphabet.byte_level and (
-            spans or cuts_inside_words(pipeline, donor, taste_of(donor))
-        ):
+        if (spans and pipeline.alphabet.byte_level) or _cuts_spared(
+            pipeline, donor, taste_of(donor)
+        ) > 0:
             pipeline, scripts = widened(pipeline, donor.scripts, spans), scripts | {*donor.scripts}
         else:
             why = "does not cut its words" if pipeline.alphabet.byte_level else "is not byte-level"

@@ -1,5 +1,6 @@
 """Whether another runtime encodes text as the engine does."""
 
+import re
 from collections.abc import Sequence
 from itertools import zip_longest
 
@@ -11,6 +12,7 @@ from tokengraft.unicode.display import visible
 from tokengraft.vocab import Engine, Unigram
 
 _SAMPLED_TOKENS = 20_000
+_CAPITAL_AFTER_OTHER_LETTER = re.compile(r"[^\x00-\x7f][A-Z]")  # llama.cpp knows case in ASCII only
 
 
 def sample_texts(
@@ -36,6 +38,7 @@ def sample_texts(
     probe = [text for kind in PROBE.values() for text in kind]
     if normalized_only and vocabulary.alphabet.byte_level:
         lines = list(map(pipeline.normalize, lines))
+        texts = [text for text in texts if not _CAPITAL_AFTER_OTHER_LETTER.search(text)]
     specials = set(vocabulary.special_ids - {vocabulary.unknown_id})
     if finds_added:
         added = {a["id"]: a["content"] for a in vocabulary.added_tokens if not a.get("special")}

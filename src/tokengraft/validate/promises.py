@@ -97,7 +97,9 @@ class Proof:
     def _changed_stages(self) -> Iterator[str]:
         tokenizers = before, after = self.before.tokenizer, self.after.tokenizer
         plan, lifts = self.surgery.ids, self.surgery.lifts
-        for name in _STAGES[2:] if lifts.widened else _STAGES:
+        for name in _STAGES:
+            if name == "pre_tokenizer" and lifts.widened:
+                continue
             if name == "post_processor" and plan.size < len(plan.of_host):
                 old, new = ([t.encode("").ids, t.encode("", "").ids] for t in tokenizers)
                 if plan.translated(old) != new:

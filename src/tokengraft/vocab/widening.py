@@ -11,6 +11,12 @@ from tokengraft.vocab import split_patterns
 from tokengraft.vocab.pipeline import Pipeline, Stage
 
 _OWN = re.compile(r"\(\?:\(\?:,\? \)\?\[\[.*?\)\*,\?\)\||\(\?: \?\[\[.*?\)\*\)\|")
+_PREFIX_SPACE = {
+    "type": "Metaspace",
+    "replacement": " ",
+    "prepend_scheme": "always",
+    "split": False,
+}
 
 
 def _alternative(scripts: Iterable[str], phrases: bool) -> str:
@@ -34,23 +40,19 @@ def is_widened(pipeline: Pipeline) -> bool:
 
 
 def widened(pipeline: Pipeline, scripts: Iterable[str], phrases: bool) -> Pipeline:
-    first, steps, settings = _alternative(scripts, phrases), list[Stage](), {}
+    first, steps = _alternative(scripts, phrases), list[Stage]()
     for stage in pipeline.splitters:
         if stage["type"] == "ByteLevel" and stage.get("use_regex", True):
-            if stage.get("add_prefix_space"):  # it would now put a space before every piece
-                drop = {"type": "Replace", "pattern": {"Regex": r"\A (?=[\s\S])"}, "content": ""}
-                lead = [*pipeline.normalizers, drop, {"type": "Prepend", "prepend": " "}]
-                settings["normalizer"] = {"type": "Sequence", "normalizers": lead}
+            # At its new place, the stage would put a space before every piece.
+            steps += [_PREFIX_SPACE] * bool(stage.get("add_prefix_space"))
             split = {"type": "Split", "pattern": {"Regex": first + split_patterns.GPT2}}
             steps.append({**split, "behavior": "Isolated", "invert": False})
             stage = {**stage, "use_regex": False, "add_prefix_space": False}
         elif stage["type"] == "Split" and "Regex" in stage["pattern"] and _keeps_matches(stage):
-            if not stage["pattern"]["Regex"].startswith(first):
-                stage = {**stage, "pattern": {"Regex": first + stage["pattern"]["Regex"]}}
+            pattern = first + stage["pattern"]["Regex"].removeprefix(first)
+            stage = {**stage, "pattern": {"Regex": pattern}}
         steps.append(stage)
-    return pipeline.with_settings(
-        **settings, pre_tokenizer={"type": "Sequence", "pretokenizers": steps}
-    )
+    return pipeline.with_settings(pre_tokenizer={"type": "Sequence", "pretokenizers": steps})
 
 
 def _keeps_matches(stage: Stage) -> bool:

@@ -127,6 +127,21 @@ def check_result_opens(
     ]
 
 
+def check_widening_holds(adapted: LoadedTokenizer, config: bytes, model: str) -> None:
+    """A model's config.json beside a tokenizer can force a class that builds its own pattern."""
+    files = {**adapted.side_files.for_output(), TOKENIZER: adapted.source, "config.json": config}
+    try:
+        opened = open_in_transformers(files)
+    except UnopenedError:  # such as a model type that needs its own code
+        return
+    if _stages(opened) != _stages(adapted.engine.tokenizer):
+        raise CheckError(
+            f"Beside the config.json of {model}, transformers opens this tokenizer as "
+            f"{type(opened).__name__}, which drops the widened pattern. Nothing was written. Adapt "
+            "without `widen`."
+        )
+
+
 def _sample(
     written: Engine, host: LoadedTokenizer, new: Mapping[str, int], lines: list[str]
 ) -> list[str]:

@@ -12,6 +12,7 @@ from tokengraft.recipe import Donor
 from tokengraft.recipe.objects import given
 from tokengraft.recipe.schema import HeldOut
 from tokengraft.surgery.donors import Corpus, Supply
+from tokengraft.surgery.host import Host
 from tokengraft.surgery.widening import cuts_inside_words
 from tokengraft.unicode.scripts import is_fragment
 from tokengraft.words.chunking import count_chunks

@@ -37,9 +37,9 @@ def _(report: results.PlanReport) -> Parts:
     yield tables.widening_table(report.widening)
     yield tables.budget_table(report.budgets)
     yield from report.limits
+    asks = "the tables are for the largest budget," if report.budgets else "the recipe asks for"
     yield (
-        f"{report.slots_on_offer:,} of {report.size:,} slots are on offer, and "
-        f"{'the tables above are for the largest budget,' if report.budgets else 'the recipe asks for'} "
+        f"{report.slots_on_offer:,} of {report.size:,} slots are on offer, and {asks} "
         f"{report.slots_wanted:,}."
     )
 
