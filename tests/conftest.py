@@ -1,4 +1,5 @@
 import os
+import shutil
 from functools import cache
 
 import pytest
@@ -6,7 +7,7 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("support")
 
-from support import hosts, text  # noqa: E402
+from support import hosts, outside, text  # noqa: E402
 
 from tokengraft.cli import main  # noqa: E402
 
@@ -70,3 +71,24 @@ def cli(capsys):
         return status, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def tiny_model(small_host, tmp_path):
+    torch = outside.module("torch")
+    import transformers
+
+    def make(tied=True, dtype="float32", family="Llama", **settings):
+        torch.manual_seed(0)
+        sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "head_dim": 16}
+        heads = {"num_attention_heads": 2, "num_key_value_heads": 2, "initializer_range": 0.2}
+        config = getattr(transformers, f"{family}Config")(
+            vocab_size=1104, tie_word_embeddings=tied, **sizes | heads | settings
+        )
+        folder = shutil.copytree(small_host("bytes"), tmp_path / "model")
+        transformers.AutoModelForCausalLM.from_config(
+            config, dtype=getattr(torch, dtype)
+        ).save_pretrained(folder)
+        return folder
+
+    return make

@@ -1,24 +1,33 @@
-"""embed and heal. The checkpoints are made here; only the tests of healing need torch."""
+"""`embed`, on checkpoints that are made here."""
 
 import json
 import shutil
-import subprocess
-import sys
 import threading
 from collections import namedtuple
-from contextlib import nullcontext
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 from support import hosts, outside, text
 from support.mock_hub import MockHub
+from support.models import (
+    GROWN,
+    OUTDATED,
+    SHRUNK,
+    WIDTH,
+    assert_survivors_keep_their_rows,
+    assert_whole,
+    fill,
+    furnished,
+    new_pieces,
+    noise,
+    read,
+    weights,
+)
 
 import tokengraft
 from tokengraft import InputError
-from tokengraft.progress import Progress
 
-WIDTH = 16
 LAYOUTS = {
     "tied": ({"model.embed_tokens.weight": 2}, 0, 1),
     "untied": ({"model.embed_tokens.weight": 2, "lm_head.weight": 2, "lm_head.bias": 1}, 0, 1),
@@ -63,16 +72,6 @@ def checkpoint(small_host, tmp_path):
     return make
 
 
-def weights(folder):
-    return {k: v for file in folder.glob("*.safetensors") for k, v in load_file(file).items()}
-
-
-def new_pieces(folder):
-    return {
-        e["id"]: e["pieces"] for e in json.loads((folder / "changes.json").read_bytes())["added"]
-    }
-
-
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_only_the_replaced_rows_change(checkpoint, adapted, tmp_path, layout, dtype):
@@ -96,21 +95,6 @@ def test_a_stored_copy_of_a_tied_head_stays_equal(checkpoint, adapted, tmp_path)
     new = weights(tokengraft.embed(model, adapted, tmp_path / "embedded").output)
     assert (new["lm_head.weight"] == new["model.embed_tokens.weight"]).all()
     assert (new["lm_head.weight"] != matrix).any()
-
-
-def read(folder, name):
-    return json.loads((folder / name).read_bytes())
-
-
-def fill(folder, files):
-    for name, content in files.items():
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_text(content if isinstance(content, str) else json.dumps(content))
-    return folder
-
-
-def noise(*shape):
-    return np.random.default_rng(shape).normal(size=shape).astype("float32")
 
 
 def test_further_heads_are_set_and_quantized_layers_are_copied(checkpoint, adapted, tmp_path):
@@ -141,31 +125,6 @@ def test_a_size_that_the_config_has_twice_hides_no_tensor(checkpoint, adapted, t
     save_file(load_file(shard) | {"prior": noise(1100)}, shard)
     with pytest.raises(InputError, match="prior has an entry for each token"):
         tokengraft.embed(model, adapted, tmp_path / "again")
-
-
-WHOLE = {
-    "modules.json": [{"path": ""}, {"path": "1_Pooling"}, {"path": "2_Dense"}],
-    "1_Pooling/config.json": {"pooling_mode_mean_tokens": True},
-    "preprocessor_config.json": {"size": 224},
-    "modeling_own.py": "raise SystemExit",
-    "NOTICE": "Made up.",
-}
-OUTDATED = ["pytorch_model.bin", "2_Dense/pytorch_model.bin", "onnx/config.json", "unigram.json"]
-
-
-def furnished(model):
-    fill(model, {**WHOLE, **dict.fromkeys(OUTDATED, "old"), "README.md": "The host's card."})
-    save_file({"linear.weight": noise(WIDTH, WIDTH)}, model / "2_Dense/model.safetensors")
-    save_file({"tok_embeddings.weight": noise(1100, WIDTH)}, model / "other.safetensors")
-    return model
-
-
-def assert_whole(output, model):
-    for name in (*WHOLE, "2_Dense/model.safetensors"):
-        assert (output / name).read_bytes() == (model / name).read_bytes()
-    assert not any((output / name).exists() for name in (*OUTDATED, "other.safetensors"))
-    assert (output / "README.host.md").read_text() == "The host's card."
-    assert "adapted to" in (output / "README.md").read_text()
 
 
 @pytest.fixture
@@ -228,24 +187,6 @@ def test_a_module_does_not_lose_its_weights_in_silence(checkpoint, adapted, tmp_
     (model / "2_Dense/model.safetensors").unlink()
     with pytest.raises(InputError, match=r"needs 2_Dense/pytorch_model\.bin"):
         tokengraft.embed(model, adapted, tmp_path / "embedded")
-
-
-def assert_survivors_keep_their_rows(model, output, names):
-    old_ids, new_ids = (hosts.engine_of(folder).get_vocab() for folder in (model, output))
-    stayed = sorted(old_ids.keys() & new_ids.keys())
-    old, new = weights(model), weights(output)
-    assert len(stayed) > 500
-    assert old.keys() == new.keys()
-    for name in old:
-        before, after = (
-            tensors[name][[ids[token] for token in stayed] if name in names else ...]
-            for tensors, ids in ((old, old_ids), (new, new_ids))
-        )
-        assert before.tobytes() == after.tobytes()
-
-
-GROWN = {"size": 1200, "prune": {}}
-SHRUNK = {"size": 692, "prune": {"keep": {"Han": 0, "Greek": 0}}, "donor": {"tokens": 40}}
 
 
 @pytest.mark.parametrize(
@@ -406,37 +347,6 @@ def test_untrained_rows_are_listed_and_spent_first(checkpoint, recipe, small_hos
     assert spent.embed.rows == 1
 
 
-@pytest.fixture
-def tiny_model(small_host, tmp_path):
-    torch = outside.module("torch")
-    import transformers
-
-    def make(tied=True, dtype="float32", family="Llama"):
-        torch.manual_seed(0)
-        sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1, "head_dim": 16}
-        heads = {"num_attention_heads": 2, "num_key_value_heads": 2, "initializer_range": 0.2}
-        config = getattr(transformers, f"{family}Config")(
-            vocab_size=1104, tie_word_embeddings=tied, **sizes, **heads
-        )
-        folder = shutil.copytree(small_host("bytes"), tmp_path / "model")
-        transformers.AutoModelForCausalLM.from_config(
-            config, dtype=getattr(torch, dtype)
-        ).save_pretrained(folder)
-        return folder
-
-    return make
-
-
-def changed_rows(first, second):
-    from safetensors.torch import load_file as load_torch
-
-    old, new = (load_torch(folder / "model.safetensors") for folder in (first, second))
-    rows = {
-        name: (old[name] != new[name]).reshape(len(old[name]), -1).any(1).nonzero() for name in old
-    }
-    return {name: found.flatten().tolist() for name, found in rows.items() if len(found)}
-
-
 def test_bfloat16_rows_round_as_torch_rounds(tiny_model, adapted, tmp_path):
     from safetensors.torch import load_file as load_torch
 
@@ -453,49 +363,6 @@ def test_bfloat16_rows_round_as_torch_rounds(tiny_model, adapted, tmp_path):
     )
 
 
-@pytest.mark.parametrize(
-    ("tied", "family"), [(True, "Llama"), (False, "Llama"), (True, "Gemma3Text")]
-)
-def test_heal_lowers_the_loss_through_the_new_rows_alone(
-    tiny_model, adapted, corpus, tmp_path, tied, family
-):
-    embedded = tokengraft.embed(
-        tiny_model(tied, family=family), adapted, tmp_path / "embedded"
-    ).output
-    healed = tokengraft.heal(embedded, corpus, tmp_path / "healed", tokens=25_000).output
-    matrices = ["model.embed_tokens.weight", *["lm_head.weight"] * (not tied)]
-    assert changed_rows(embedded, healed) == {name: list(new_pieces(adapted)) for name in matrices}
-    held_out = {"text": "\n".join(text.lines(text.CYRILLIC, 20, seed=8))}
-    before, after = tokengraft.compare([embedded, healed], text=[held_out], models=True).models
-    assert after.bits_per_byte < 0.97 * before.bits_per_byte
-    assert after.characters_per_second > 0
-
-
-@pytest.mark.parametrize("keys", [GROWN, SHRUNK], ids=["grown", "shrunk"])
-@pytest.mark.parametrize(("tied", "family"), [(True, "Qwen3"), (False, "Llama")])
-def test_a_model_of_another_size_generates_and_heals(
-    tiny_model, recipe, corpus, tmp_path, tied, family, keys
-):
-    from transformers import AutoModelForCausalLM, AutoTokenizer
-
-    model = tiny_model(tied, family=family)
-    adapted = tokengraft.adapt(recipe(host=str(model), **keys)).output
-    embedded = tokengraft.embed(model, adapted, tmp_path / "embedded").output
-    healed = tokengraft.heal(embedded, corpus, tmp_path / "healed", tokens=2000).output
-    for folder in (embedded, healed):
-        assert_survivors_keep_their_rows(
-            model, folder, ["model.embed_tokens.weight", "lm_head.weight"]
-        )
-    loaded = AutoModelForCausalLM.from_pretrained(embedded)
-    prompt = AutoTokenizer.from_pretrained(embedded)("оан", return_tensors="pt").input_ids
-    generated = loaded.generate(prompt, min_new_tokens=3, max_new_tokens=3)
-    assert (loaded.config.vocab_size, generated.shape[1]) == (keys["size"], prompt.shape[1] + 3)
-    assert changed_rows(embedded, healed)["model.embed_tokens.weight"] == list(new_pieces(adapted))
-    held_out = {"text": "\n".join(text.lines(text.CYRILLIC, 3, seed=8))}
-    scores = tokengraft.compare([embedded, healed], text=[held_out], models=True).models
-    assert scores[0].bits_per_byte != scores[1].bits_per_byte
-
-
 def test_modernbert_opens_after_shrinking(small_host, recipe, tmp_path):
     outside.module("torch")
     from transformers import AutoModelForMaskedLM, ModernBertConfig
@@ -509,102 +376,3 @@ def test_modernbert_opens_after_shrinking(small_host, recipe, tmp_path):
     loaded, loading = AutoModelForMaskedLM.from_pretrained(output, output_loading_info=True)
     assert not any(loading.values())
     assert len(loaded.decoder.bias) == len(loaded.decoder.weight) == SHRUNK["size"]
-
-
-def test_heal_keeps_the_model_whole_and_counts_unseen_rows(tiny_model, adapted, tmp_path):
-    model = furnished(tiny_model())
-    embedded = tokengraft.embed(model, adapted, tmp_path / "embedded").output
-    line = text.lines(text.CYRILLIC, 1)[0]
-    report = tokengraft.heal(embedded, {"text": line}, tmp_path / "healed", tokens=9)
-    assert_whole(report.output, model)
-    unseen = len(new_pieces(adapted).keys() - set(hosts.ids_of(adapted, [line.strip()])[0]))
-    assert report.unseen_rows == unseen > 0
-    assert f"{unseen} of the 100 new rows saw no example" in report.warnings[0]
-    card = (report.output / "README.md").read_text()
-    assert "`tokengraft embed` set 100 rows" in card
-    assert "`tokengraft heal` trained the 100 new rows" in card
-    assert "needs new rows" not in card
-
-
-def test_heal_trains_against_no_head_that_was_made_up(tiny_model, adapted, corpus, tmp_path):
-    embedded = tokengraft.embed(tiny_model(tied=False), adapted, tmp_path / "embedded").output
-    headless = weights(embedded)
-    del headless["lm_head.weight"]
-    for extra, message in (
-        ({}, r"no weights for lm_head\.weight"),
-        ({"embeddings.token_type_embeddings.weight": noise(2, 32)}, "not a causal language model"),
-    ):
-        save_file(headless | extra, embedded / "model.safetensors")
-        with pytest.raises(InputError, match=message):
-            tokengraft.heal(embedded, corpus, tmp_path / "healed", tokens=9)
-
-
-def test_an_interrupted_heal_resumes_to_the_same_weights(tiny_model, adapted, corpus, tmp_path):
-    class Interrupts(Progress):
-        def show(self, name, total):
-            calls = []
-
-            def advance(amount):
-                calls.append(amount)
-                if name == "heal" and len(calls) == 4:
-                    raise KeyboardInterrupt
-
-            return nullcontext(advance)
-
-    embedded = tokengraft.embed(tiny_model(), adapted, tmp_path / "embedded").output
-    with pytest.raises(KeyboardInterrupt):
-        tokengraft.heal(embedded, corpus, tmp_path / "resumed", tokens=4000, progress=Interrupts())
-    assert not (tmp_path / "resumed").exists()
-    resumed, straight = (
-        tokengraft.heal(embedded, corpus, tmp_path / n, tokens=4000)
-        for n in ("resumed", "straight")
-    )
-    assert resumed.warnings[0].startswith("Resumed")
-    assert resumed.warnings[1:] == straight.warnings
-    assert not changed_rows(resumed.output, straight.output)
-    assert not list(tmp_path.glob(".*"))
-
-
-def test_one_recipe_does_it_all(tiny_model, recipe):
-    from transformers import AutoModelForCausalLM, AutoTokenizer
-
-    model = tiny_model()
-    report = tokengraft.adapt(recipe(host=model, model=model, heal={"minutes": 0.005}))
-    assert report.heal.steps > 0
-    assert "`tokengraft heal` trained the 100 new rows" in (report.output / "README.md").read_text()
-    assert set(report.heal.warnings) <= set(report.warnings)
-    assert changed_rows(model, report.output) == {
-        "model.embed_tokens.weight": list(new_pieces(report.output))
-    }
-    prompt = AutoTokenizer.from_pretrained(report.output)("оан", return_tensors="pt").input_ids
-    generated = AutoModelForCausalLM.from_pretrained(report.output).generate(
-        prompt, min_new_tokens=3, max_new_tokens=3
-    )
-    assert generated.shape[1] == prompt.shape[1] + 3
-
-
-def test_heal_refuses_what_it_cannot_train_on(tiny_model, adapted, corpus, tmp_path):
-    model = tiny_model()
-    with pytest.raises(InputError, match="that `tokengraft embed` wrote"):
-        tokengraft.heal(model, corpus, tmp_path / "healed", tokens=9)
-    embedded = tokengraft.embed(model, adapted, tmp_path / "embedded").output
-    for source, budget, message in (
-        (corpus, None, "needs a budget"),
-        ({"wordfreq": "uk"}, 9, "running text"),
-        ({"text": "only English"}, 9, "none of the new tokens"),
-    ):
-        with pytest.raises(InputError, match=message):
-            tokengraft.heal(embedded, source, tmp_path / "healed", tokens=budget)
-
-
-def test_the_example_of_continued_training(tiny_model, adapted, corpus, tmp_path):
-    embedded = tokengraft.embed(tiny_model(tied=False), adapted, tmp_path / "embedded").output
-    example = outside.ROOT / "examples" / "continue_training.py"
-    subprocess.run(
-        [sys.executable, example, embedded, corpus, tmp_path / "trained", "--steps", "3"],
-        check=True,
-    )
-    changed = changed_rows(embedded, tmp_path / "trained")
-    assert changed["lm_head.weight"] == list(new_pieces(adapted))
-    assert set(changed["model.embed_tokens.weight"]) <= set(new_pieces(adapted))
-    assert "model.layers.0.mlp.up_proj.weight" in changed

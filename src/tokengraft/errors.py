@@ -15,6 +15,10 @@ class InputError(TokengraftError):
     """Bad input or usage. The message names the place and the remedy."""
 
 
+class OutOfMemoryError(InputError):
+    """A model does not fit its device."""
+
+
 class CheckError(TokengraftError):
     """The work was done, but its result broke a promise or a limit and was not kept."""
 

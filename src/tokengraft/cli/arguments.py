@@ -151,7 +151,14 @@ def _compare(parser: ArgumentParser) -> None:
     parser.add_argument("tokenizers", nargs="+", metavar="TOKENIZER", help="two or more")
     _files(parser, "--text", "held-out text (default: the built-in probe)")
     parser.add_argument(
-        "--models", action="store_true", help="they are models: measure bits per byte and speed"
+        "--models", action="store_true", help="they are models: score their weights"
+    )
+    parser.add_argument(
+        "--new-token-bias",
+        type=float,
+        default=0.0,
+        metavar="NATS",
+        help="add this to the new tokens' logits while the models write",
     )
     parser.add_argument("--lines", type=int, default=100, help="lines per text for --models")
     parser.add_argument("--device", help="such as cpu or cuda (default: the best at hand)")
@@ -195,6 +202,22 @@ def _heal(parser: ArgumentParser) -> None:
     parser.add_argument("--output", "-o", required=True, metavar="DIR")
     parser.add_argument("--tokens", type=int, help="stop after this many tokens")
     parser.add_argument("--minutes", type=float, help="stop after this many minutes")
+    parser.add_argument(
+        "--loss",
+        choices=("auto", "distil", "next-token"),
+        default="auto",
+        help="learn from the host, from the text, or by what does good on held-out lines",
+    )
+    parser.add_argument(
+        "--rows",
+        choices=("new", "script"),
+        default="new",
+        help="script: also the surviving tokens of the new ones' scripts",
+    )
+    parser.add_argument("--untie", action="store_true", help="give a tied model its own head")
+    parser.add_argument(
+        "--host", metavar="MODEL", help="the teacher, where pruning took the pieces"
+    )
     parser.add_argument("--device", help="such as cpu or cuda (default: the best at hand)")
 
 
@@ -210,5 +233,5 @@ _COMMANDS = {
     "repair": ("revive dead tokens without changing ids", _repair),
     "export": ("write a tokenizer for another runtime", _export),
     "embed": ("give a model's replaced rows a start", _embed),
-    "heal": ("train a model's new rows alone", _heal),
+    "heal": ("train a model's new rows", _heal),
 }

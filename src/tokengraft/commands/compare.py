@@ -1,5 +1,6 @@
 """`compare`: tokenizers side by side on text, and how they are related."""
 
+import math
 import os
 from collections.abc import Sequence
 from functools import partial
@@ -7,10 +8,11 @@ from pathlib import Path
 
 from tokengraft.commands.shared.inputs import source_paths, tokenizer_paths
 from tokengraft.commands.shared.loaders import check_host_reading
+from tokengraft.commands.shared.model_scores import score_models
 from tokengraft.commands.shared.report_files import ReportFiles
 from tokengraft.corpus.reading import read_held_out
 from tokengraft.errors import InputError, require_torch
-from tokengraft.formats.checkpoint import open_checkpoint
+from tokengraft.formats.checkpoint import preview_checkpoint
 from tokengraft.formats.loading import LoadedTokenizer, TokenizerInput, load_tokenizer
 from tokengraft.measure.compression import failure_warnings, sample, sample_line, text_change
 from tokengraft.measure.lineage import lineage
@@ -19,10 +21,10 @@ from tokengraft.progress import Progress
 from tokengraft.recipe import SourceInput, parse_sources
 from tokengraft.reports.csv_files import comparison_csv
 from tokengraft.reports.inspection_pages import comparison_page
-from tokengraft.results import Comparison, ModelScore, TextChange
+from tokengraft.results import Comparison, EncoderScore, ModelScore, TextChange
 
 _SAMPLES = 4
-_MODELS_HINT = "These folders hold models. Add --models to measure their bits per byte and speed."
+_MODELS_HINT = "These folders hold models. Add --models to score them too."
 
 
 def compare(
@@ -31,6 +33,7 @@ def compare(
     text: Sequence[SourceInput] = (),
     models: bool = False,
     lines: int = 100,
+    new_token_bias: float = 0.0,
     device: str | None = None,
     csv: str | Path | None = None,
     html: str | Path | None = None,
@@ -40,13 +43,16 @@ def compare(
 ) -> Comparison:
     """Measure each tokenizer against the first.
 
-    With `models`, they are also loaded as causal language models, and scored in bits per byte on
-    the first `lines` lines of each text.
+    With `models`, their weights are also scored on the first `lines` lines of each text: causal
+    models in bits per byte and by what they write, encoders by their vectors. `new_token_bias` is
+    added, while writing, to the logits of the tokens that the first lacks.
     """
     if isinstance(tokenizers, str) or not isinstance(tokenizers, Sequence) or len(tokenizers) < 2:
         raise InputError("`compare` needs two tokenizers or more. For one, use `audit --text`.")
     if lines < 1:
         raise InputError(f"--lines is {lines}. Set it to 1 or more.")
+    if not math.isfinite(new_token_bias):
+        raise InputError(f"--new-token-bias is {new_token_bias}. Give a number, such as 2.")
     progress = progress or Progress()
     sources = parse_sources(text)
     texts = {held.name: held.lines for held in read_held_out(sources)} or PROBE
@@ -74,16 +80,12 @@ def compare(
         sample(name, *((t.vocabulary, t.engine.encode(line)[0]) for t in loaded[:2]))
         for name, line in shown.items()
     ]
-    scores: list[ModelScore] = []
+    scores, encoders = list[ModelScore](), list[EncoderScore]()
     if models:
-        from tokengraft.model.scoring import score_model
-
-        for each, checkpoint in zip(
-            loaded, [open_checkpoint(str(t)) for t in tokenizers], strict=True
-        ):
-            with progress.stage("score model", len(texts)) as advance:
-                heads = {name: content[:lines] for name, content in texts.items()}
-                scores += score_model(checkpoint, each, heads, device, advance)
+        checkpoints = [preview_checkpoint(str(each)) for each in tokenizers]
+        scores, encoders = score_models(
+            checkpoints, loaded, texts, lines, device, new_token_bias, progress
+        )
     every_line = [line for content in texts.values() for line in content]
     warnings = [warning for each in loaded for warning in check_host_reading(each, every_line)]
     warnings += failure_warnings(change for column in changes for change in column)
@@ -93,6 +95,7 @@ def compare(
         lineage=[lineage(first.vocabulary, other.vocabulary, other.name) for other in others],
         samples=samples,
         models=scores,
+        encoders=encoders,
         warnings=warnings + ([_MODELS_HINT] if not models and all(map(_weights, loaded)) else []),
     )
     outputs.write(partial(comparison_csv, report), partial(comparison_page, report))

@@ -127,8 +127,8 @@ def _write(
             for s in vocabulary.pipeline.splitters
         ):
             warnings.append(
-                "llama.cpp tells case in ASCII only, so it cuts a word such as MÁS otherwise, as it "
-                "does for the host."
+                "llama.cpp tells case in ASCII only, so it cuts a word such as MÁS otherwise, as "
+                "it does for the host."
             )
         if not vocabulary.alphabet.byte_level:
             with suppress(InexactError):  # the model that it goes into has a pipeline of its own

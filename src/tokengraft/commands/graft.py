@@ -17,6 +17,7 @@ from tokengraft.commands.shared.weights import carry_into_model, check_model
 from tokengraft.corpus.mixture import CorpusReader
 from tokengraft.corpus.reading import read_held_out
 from tokengraft.corpus.resources import Resources
+from tokengraft.errors import OutOfMemoryError
 from tokengraft.files import OutputFolder, write_files
 from tokengraft.formats.changes import CHANGES, list_changes, write_changes
 from tokengraft.formats.llama_cpp import recognition_warnings
@@ -55,10 +56,13 @@ class Grafted(TokenizerFiles):
         target = output_for(record.recipe, output, force).reading(*record.inputs)
         target.check()
         folder, report = target.path, replace(self.report, output=target.path)
+        unhealed = None
         with target.staged() as staged:
             write_files(staged, self.files)
             if record.recipe.model:
                 embedded, healed = carry_into_model(record.recipe, staged, folder, record.progress)
+                if isinstance(healed, OutOfMemoryError):
+                    unhealed, healed = healed, None
                 said = [*report.warnings, *embedded.warnings, *(healed.warnings if healed else ())]
                 report = replace(report, embed=embedded, heal=healed, warnings=said)
             texts = {
@@ -68,6 +72,11 @@ class Grafted(TokenizerFiles):
                 "README.md": model_card(report, record.recipe.is_all_on_disk),
             }
             write_files(staged, {name: text.encode() for name, text in texts.items()})
+        if unhealed:
+            raise OutOfMemoryError(
+                f"{unhealed} The tokenizer and the embedded model are in {folder}, for `tokengraft "
+                "heal` to go on from."
+            )
         return report
 
     def _repr_html_(self) -> str:

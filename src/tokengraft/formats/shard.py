@@ -115,17 +115,35 @@ def copy_gathered(source: Path, target: Path, origins: Mapping[str, np.ndarray])
         new = old.with_rows(len(origins[old.name])) if old.name in origins else old
         header[old.name] |= {"shape": new.shape, "data_offsets": [end, end + new.size]}
         end += new.size
-    text = dump_json(header).rstrip()
-    text += b" " * (-len(text) % 8)  # so that the data stays aligned
     with source.open("rb") as file, target.open("wb") as copy:
-        copy.write(len(text).to_bytes(8, "little") + text)
+        copy.write(_stored(header))
         for tensor in tensors:
             if tensor.name in origins:
                 copy.writelines(_gathered(tensor, source.parent, origins[tensor.name]))
                 continue
-            file.seek(tensor.start)
-            for done in range(0, tensor.size, _CHUNK_BYTES):
-                copy.write(file.read(min(_CHUNK_BYTES, tensor.size - done)))
+            copy.writelines(_chunks(file, tensor.start, tensor.size))
+
+
+def copy_with_twin(source: Path, target: Path, name: str, twin: str) -> None:
+    """Copy a file, with one of its tensors once more under another name."""
+    (header, data), tensors = _raw_header(source), read_header(source)
+    size, tensor = sum(t.size for t in tensors), next(t for t in tensors if t.name == name)
+    header[twin] = header[name] | {"data_offsets": [size, size + tensor.size]}
+    with source.open("rb") as file, target.open("wb") as copy:
+        copy.write(_stored(header))
+        copy.writelines(_chunks(file, data, size))
+        copy.writelines(_chunks(file, tensor.start, tensor.size))
+
+
+def _stored(header: Any) -> bytes:
+    text = dump_json(header).rstrip()
+    text += b" " * (-len(text) % 8)  # so that the data stays aligned
+    return len(text).to_bytes(8, "little") + text
+
+
+def _chunks(file: BinaryIO, start: int, size: int) -> Iterator[bytes]:
+    file.seek(start)
+    return (file.read(min(_CHUNK_BYTES, size - done)) for done in range(0, size, _CHUNK_BYTES))
 
 
 def _gathered(tensor: Tensor, folder: Path, origins: np.ndarray) -> Iterator[memoryview]:

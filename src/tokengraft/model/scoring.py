@@ -1,49 +1,71 @@
-"""Bits per byte, the one loss that models with different tokenizers can share, and speed."""
+"""A causal model on held-out text: bits per byte, and what it writes by itself."""
 
 import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from tokengraft.formats.checkpoint import Checkpoint
 from tokengraft.formats.loading import LoadedTokenizer
-from tokengraft.model.loading import leading_id, load_model, longest_context, pick_device
+from tokengraft.model.framing import leading_id
+from tokengraft.model.loading import load_model, longest_context
 from tokengraft.progress import Advance
 from tokengraft.results import ModelScore
 
-_TIMED_TOKENS = 32
+_PROMPTS, _BATCH = 50, 25
+_PROMPT_CHARACTERS, _WRITTEN_TOKENS = 48, 24
+_SOME_SAVING = 0.02
 
 
 def score_model(
     checkpoint: Checkpoint,
     tokenizer: LoadedTokenizer,
+    first: LoadedTokenizer,
     texts: Mapping[str, Sequence[str]],
-    device: str | None,
+    device: torch.device,
+    bias: float,
     advance: Advance,
 ) -> Iterator[ModelScore]:
-    """Each line is scored alone, after one leading token.
+    """Each line is scored alone, after one leading token. A token is new if `first` lacks it."""
+    model, lead = load_model(checkpoint, device, exact=True), leading_id(tokenizer)
+    known, engine = first.vocabulary.all_ids, tokenizer.engine
+    new = {index for token, index in tokenizer.vocabulary.all_ids.items() if token not in known}
+    writer = _Writer(model, lead, [*new - tokenizer.vocabulary.special_ids], bias)
+    for name, lines in texts.items():
+        encodings = engine.encode(lines)
+        nats = sum(_nats(model, lead, ids) for ids in encodings)
+        bits_per_byte = nats / math.log(2) / sum(len(line.encode()) for line in lines)
+        tokens = sum(map(len, encodings))
+        prompts = engine.encode([_start_of(line) for line in lines[:_PROMPTS]])
+        written, seconds = writer.continuations(prompts)
+        continued, count = engine.decode(written), sum(map(len, written))
+        characters = max(sum(map(len, continued)), 1)
+        saving = 1 - tokens / max(sum(map(len, first.engine.encode(lines))), 1)
+        saved = 1 - count / max(sum(map(len, first.engine.encode(continued))), 1)
+        yield ModelScore(
+            checkpoint.name,
+            name,
+            round(bits_per_byte, 4),
+            tokens,
+            characters_per_second=round(characters / seconds, 1),
+            tokens_per_character=round(count / characters, 4),
+            new_token_share=round(sum(t in new for ids in written for t in ids) / count, 4),
+            saving_realised=round(saved / saving, 3) if saving > _SOME_SAVING else None,
+            samples=engine.decode([a + b for a, b in zip(prompts[:3], written, strict=False)]),
+        )
+        advance(1)
 
-    Speed is the model's rate of decoding tokens, times the characters per token of the text. What
-    a model writes by itself would measure its taste in words as well.
-    """
-    model = load_model(checkpoint, pick_device(device), exact=True)
-    lead = leading_id(tokenizer)
-    with torch.inference_mode():
-        tokens_per_second = _decoding_rate(model, lead)
-        for name, lines in texts.items():
-            encodings = tokenizer.engine.encode(lines)
-            nats = sum(_nats(model, lead, ids) for ids in encodings)
-            bits_per_byte = nats / math.log(2) / sum(len(line.encode()) for line in lines)
-            tokens = sum(map(len, encodings))
-            speed = tokens_per_second * sum(map(len, lines)) / max(tokens, 1)
-            yield ModelScore(
-                checkpoint.name, name, round(bits_per_byte, 4), tokens, round(speed, 1)
-            )
-            advance(1)
+
+def _start_of(line: str) -> str:
+    """Up to a word's end, so that no prompt stops inside a token that the model would write."""
+    start = line[: min(_PROMPT_CHARACTERS, len(line) // 2 + 1)]
+    return start.rpartition(" ")[0].rstrip() or start
 
 
+@torch.inference_mode()
 def _nats(model: Any, lead: int, ids: list[int]) -> float:
     total, window = 0.0, min(longest_context(model), 1024) - 1
     for start in range(0, len(ids), window):
@@ -53,20 +75,44 @@ def _nats(model: Any, lead: int, ids: list[int]) -> float:
     return total
 
 
-def _decoding_rate(model: Any, lead: int) -> float:
-    prompt = torch.tensor([[lead]], device=model.device)
-    count = min(_TIMED_TOKENS, longest_context(model) - 1)
-    options = {"min_new_tokens": count, "max_new_tokens": count, "max_length": None}
-    seconds = []
-    for _ in range(2):  # the first run also warms up
+@dataclass(frozen=True)
+class _Writer:
+    """Greedy decoding of a fixed number of tokens, whatever the model's own settings."""
+
+    model: Any
+    lead: int
+    new: list[int]
+    bias: float
+
+    def continuations(self, prompts: Sequence[list[int]]) -> tuple[list[list[int]], float]:
+        """With the seconds that they took."""
+        context = longest_context(self.model)
+        count = min(_WRITTEN_TOKENS, context // 2)
+        rows = [[self.lead, *prompt][count - context :] for prompt in prompts]
+        self._write(rows[:1], 1)  # to warm up
         started = time.perf_counter()
-        written = model.generate(
-            prompt,
-            attention_mask=torch.ones_like(prompt),
-            do_sample=False,
-            pad_token_id=lead,
-            **options,
+        written = [
+            x
+            for at in range(0, len(rows), _BATCH)
+            for x in self._write(rows[at : at + _BATCH], count)
+        ]
+        return written, time.perf_counter() - started
+
+    def _write(self, rows: Sequence[list[int]], count: int) -> list[list[int]]:
+        longest = max(map(len, rows))
+        ids = torch.tensor(
+            [[-1] * (longest - len(row)) + row for row in rows], device=self.model.device
         )
-        written.tolist()  # waits for a GPU
-        seconds.append(time.perf_counter() - started)
-    return count / min(seconds)
+        output = self.model.generate(
+            ids.clamp(min=0),
+            attention_mask=(ids >= 0).long(),
+            do_sample=False,
+            num_beams=1,
+            repetition_penalty=1.0,
+            min_new_tokens=count,
+            max_new_tokens=count,
+            max_length=None,
+            pad_token_id=self.lead,
+            sequence_bias={(token,): self.bias for token in self.new if self.bias} or None,
+        )
+        return list(output[:, longest:].tolist())

@@ -172,6 +172,9 @@ class Healing(Section):
     corpus: Sources = ()
     tokens: Annotated[Count, Field(gt=0)] | None = None
     minutes: Annotated[float, Field(gt=0)] | None = None
+    loss: Literal["auto", "distil", "next-token"] = "auto"
+    rows: Literal["new", "script"] = "new"
+    untie: bool = False
     device: Text | None = None
 
     @model_validator(mode="after")

@@ -71,15 +71,24 @@ def comparison_tables(report: Comparison) -> list[Table]:
         )
         for each in report.lineage
     ]
-    models = [
+
+    def shown(value: float | None, form: str) -> str:
+        return "" if value is None else format(value, form)
+
+    models = [(m.model, m.text, f"{m.bits_per_byte:.3f}", f"{m.tokens:,}") for m in report.models]
+    written = [
         (
             m.model,
             m.text,
-            f"{m.bits_per_byte:.3f}",
-            f"{m.tokens:,}",
             f"{m.characters_per_second:.0f}",
+            f"{m.new_token_share:.0%}",
+            shown(m.saving_realised, ".0%"),
         )
         for m in report.models
+    ]
+    encoders = [
+        (e.model, e.text, shown(e.cosine, ".4f"), shown(e.found, ".1%"), e.found_in or "")
+        for e in report.encoders
     ]
     return [
         *(
@@ -91,10 +100,17 @@ def comparison_tables(report: Comparison) -> list[Table]:
             ("tokenizer", "size", "shared tokens", "same id", "same merge order"),
             lineage,
         ),
+        Table("Models", ("model", "text", "bits per byte", "tokens"), models, (0, 1)),
         Table(
-            "Models",
-            ("model", "text", "bits per byte", "tokens", "characters a second"),
-            models,
+            "Greedy continuations",
+            ("model", "text", "characters a second", "new tokens", "saving realised"),
+            written,
             (0, 1),
+        ),
+        Table(
+            "Encoders",
+            ("model", "text", "cosine to the first", "lines found", "in"),
+            encoders,
+            (0, 1, 4),
         ),
     ]

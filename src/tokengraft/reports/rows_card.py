@@ -30,14 +30,21 @@ def _embedded(report: EmbedReport) -> Iterator[str]:
         )
     if report.unknown_rows:
         yield f"{report.unknown_rows:,} of them were unknown to the host, and are partly noise."
-    yield "Every token that stayed has the host's row, and the layers are the host's."
+    yield "It left the layers, and the row of every token that stayed, as the host has them."
 
 
 def _healed(report: HealReport) -> Iterator[str]:
-    yield (
-        f"`tokengraft heal` trained the {report.rows:,} new rows, and nothing else, on "
-        f"{report.tokens:,} tokens. The loss went from {report.first_loss:.2f} to "
-        f"{report.last_loss:.2f}."
-    )
+    if not report.losses:
+        yield "`tokengraft heal` did no good on held-out text, and left the rows as they were."
+    else:
+        others = f"{report.surviving_rows:,} surviving rows of their scripts"
+        yield (
+            f"`tokengraft heal` trained the {report.rows:,} new rows, and "
+            f"{others if report.surviving_rows else 'nothing else'}, on {report.tokens:,} tokens "
+            f"({', then '.join(report.losses)}). The held-out loss went from "
+            f"{report.held_out_before:.3f} to {report.held_out_after:.3f}."
+        )
+    if report.untied:
+        yield "The head was tied to the embedding, and is a matrix of its own now."
     if report.unseen_rows:
-        yield f"{report.unseen_rows:,} of them saw no example."
+        yield f"{report.unseen_rows:,} of the new rows saw no example."

@@ -7,6 +7,7 @@ from tokengraft.results.inspection import (
     Comparison,
     Coverage,
     Derivation,
+    EncoderScore,
     Explanation,
     ExportReport,
     Lineage,

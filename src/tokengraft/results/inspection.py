@@ -113,7 +113,20 @@ class ModelScore:
     text: str
     bits_per_byte: float
     tokens: int
-    characters_per_second: float
+    characters_per_second: float  # this and the rest are of greedy continuations
+    tokens_per_character: float = 0.0
+    new_token_share: float = 0.0
+    saving_realised: float | None = None  # as a share of the tokenizer's saving on the text
+    samples: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class EncoderScore:
+    model: str
+    text: str
+    cosine: float | None  # the mean, to the first model's vector for the same line
+    found: float | None  # the share of lines whose own is the nearest of `found_in`
+    found_in: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,6 +138,7 @@ class Comparison(Report):
     lineage: list[Lineage]
     samples: list[Sample]
     models: list[ModelScore]
+    encoders: list[EncoderScore] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)

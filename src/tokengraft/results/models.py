@@ -27,6 +27,11 @@ class HealReport(Report):
     steps: int
     tokens: int
     minutes: float
-    first_loss: float
+    first_loss: float  # on training text, in the last stage
     last_loss: float
     unseen_rows: int = 0  # whose token was in none of the text trained on
+    losses: list[str] = field(default_factory=list)  # of the stages that were kept
+    held_out_before: float | None = None
+    held_out_after: float | None = None
+    surviving_rows: int = 0  # that were trained beside the new ones
+    untied: bool = False

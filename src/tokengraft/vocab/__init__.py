@@ -11,5 +11,5 @@ from tokengraft.vocab.pipeline import Pipeline, stages
 from tokengraft.vocab.pretokenize import PreTokenizer
 from tokengraft.vocab.unigram import Unigram
 from tokengraft.vocab.vocabulary import Vocabulary
-from tokengraft.vocab.widening import is_widened, unwidened, widened
+from tokengraft.vocab.widening import is_widened, narrowed, unwidened, widened
 from tokengraft.vocab.wordpiece import WordPiece

@@ -34,6 +34,18 @@ def unwidened(pattern: str) -> str:
     return pattern
 
 
+def narrowed(pipeline: Pipeline) -> Pipeline:
+    """A pipeline that cuts as this one did before any widening."""
+    steps = [
+        {**stage, "pattern": {"Regex": unwidened(stage["pattern"]["Regex"])}}
+        if "Regex" in stage.get("pattern", ())
+        else stage
+        for stage in pipeline.splitters
+    ]
+    splitter = {"type": "Sequence", "pretokenizers": steps}
+    return pipeline.with_settings(pre_tokenizer=splitter) if is_widened(pipeline) else pipeline
+
+
 def is_widened(pipeline: Pipeline) -> bool:
     patterns = ((stage.get("pattern") or {}).get("Regex", "") for stage in pipeline.splitters)
     return any(map(_OWN.match, patterns))

@@ -1,132 +1,144 @@
-"""Training the new tokens' rows alone, by next-token loss, with all else frozen."""
+"""A loaded model with its text: what the stages share, and the held-out loss that judges them."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import time
+from collections.abc import Iterator, Sequence
+from functools import cached_property, reduce
+from operator import add
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor
 
-_LEARNING_RATE = 0.01  # times the typical size of an entry of the matrix
-_SHARED_RATE = 0.3  # of that, for what rows have in common
-_WARM_UP = 0.02  # of the budget
+from tokengraft.formats.loading import LoadedTokenizer
+from tokengraft.model.framing import Frame, frame_of, leading_id
+from tokengraft.model.healing.batches import fit_batches, other_text
+from tokengraft.model.healing.distilling import Distiller
+from tokengraft.model.healing.head import Head, States
+from tokengraft.model.healing.job import Job
+from tokengraft.model.healing.rows import Rows, RowsOf
+from tokengraft.model.healing.teacher import Lesson
+from tokengraft.model.healing.text import BREAK
+from tokengraft.model.healing.writing import Geometry, closed_form
+from tokengraft.model.loading import longest_context
+from tokengraft.model.network import Network, Tokens
 
-
-def _groups(pieces: Sequence[Sequence[int]]) -> torch.Tensor:
-    """For each new token, its groups: all tokens, and those that start or end as it does."""
-    numbers: dict[object, int] = {}
-    keys = [
-        (
-            "all",
-            ("count", min(len(p), 8)),
-            *((n, *p[:n]) for n in (1, 2, 3)),
-            *((-n, *p[-n:]) for n in (1, 2, 3)),
-        )
-        for p in pieces
-    ]
-    return torch.tensor([[numbers.setdefault(key, len(numbers)) for key in row] for row in keys])
-
-
-class RowChanges(nn.Module):
-    """What is added to each new row: a part of its own, and one from each group that it is in.
-
-    A short run sees most tokens a few times or never. Through the groups, what one token learns
-    about an ending such as a plural reaches all that share it.
-    """
-
-    def __init__(self, pieces: Sequence[Sequence[int]], width: int) -> None:
-        super().__init__()
-        self.groups: torch.Tensor
-        self.register_buffer("groups", _groups(pieces), persistent=False)
-        self.own = nn.Parameter(torch.zeros(len(pieces), width))
-        self.shared = nn.Parameter(torch.zeros(int(self.groups.max()) + 1, width))
-
-    def forward(self) -> torch.Tensor:
-        return self.own + nn.functional.embedding_bag(self.groups, self.shared, mode="sum")
+NATS_PER_ERROR = 3.0  # what a unit of the hidden states' relative error costs a token, roughly
+_HELD_OUT_BATCHES = 5
+_HELD_OUT_SECONDS = 10
+_LINE_CHARACTERS = 200
+_LINES_PER_BATCH = 12
 
 
 class Healer:
-    """Adds the changes by hooks, so that no gradient is kept for the matrices' other rows."""
+    def __init__(self, network: Network, job: Job, pooling: str) -> None:
+        self.network, self.job, self.text = network, job, job.text
+        self.rows = Rows(network, job.pieces, job.options.untie)
+        self.shape, self._engine = fit_batches(network), job.tokenizer.engine
+        self.known = torch.tensor([t not in job.unknown for t in job.pieces], device=network.device)
+        longest = min(longest_context(network.model) - 2, 256)
+        self.distiller = Distiller(self.rows, job.teacher, self._engine, pooling, longest)
+        self.encoder_frame = frame_of(self._engine)
+        self.decoder_frame: Frame = (_lead(network, job.tokenizer), ())
+        self.sample_batches = _HELD_OUT_BATCHES
 
-    def __init__(self, model: Any, pieces: Mapping[int, Sequence[int]]) -> None:
-        self.model = model
-        embedding, head = model.get_input_embeddings(), model.get_output_embeddings()
-        self._ids = torch.tensor(list(pieces), device=model.device)
-        self._row_of = torch.full((len(embedding.weight),), -1, device=model.device)
-        self._row_of[self._ids] = torch.arange(len(pieces), device=model.device)
-        self.tied = head.weight.data_ptr() == embedding.weight.data_ptr()
-        matrices = [embedding.weight] if self.tied else [embedding.weight, head.weight]
-        self.changes = nn.ModuleList(
-            RowChanges(list(pieces.values()), m.shape[1]) for m in matrices
+    @cached_property
+    def head(self) -> Head:
+        return Head(self.rows)
+
+    def states(self, stream: np.ndarray, rows_of: RowsOf) -> States:
+        """Rows that each start a document, filled with running text."""
+        lead, length = list(self.decoder_frame[0]), min(self.shape.length, len(stream))
+        length = min(length, longest_context(self.network.model) - len(lead))
+        ids = np.where(stream == BREAK, lead[0], stream)[: len(stream) // length * length]
+        lines, (before, after) = ids.reshape(-1, length).tolist(), self.encoder_frame
+        given, source, targets = (
+            Tokens.of(each, self.network.device)
+            for each in (
+                [lead + x[:-1] for x in lines],
+                [[*before, *x, *after] for x in lines],
+                lines,
+            )
         )
-        self.changes.to(model.device)
-        groups = []
-        for matrix, change in zip(matrices, self.changes, strict=True):
-            rate = _LEARNING_RATE * matrix[:20_000].float().std(dim=0).mean().item()
-            groups.append({"params": [change.own], "peak": rate})
-            groups.append({"params": [change.shared], "peak": rate * _SHARED_RATE})
-        self.optimizer = torch.optim.Adam(groups, betas=(0.9, 0.99), fused=True)
-        # Some models, such as Gemma, scale a row as they look it up.
-        looked_up = embedding(self._ids[None, :64]).float().norm()
-        self._scale = (looked_up / embedding.weight[self._ids[:64]].float().norm()).nan_to_num(1.0)
-        self._current: list[torch.Tensor] = []
-        embedding.register_forward_hook(self._change_inputs)
-        head.register_forward_hook(self._change_logits)
+        source = self.rows.read_as(source, rows_of) if self.network.reads else source
+        hidden = self.network.decoded(self.rows.read_as(given, rows_of), source)
+        return self.head.states(hidden[:, len(lead) - 1 :].flatten(0, 1), targets.ids.flatten())
 
-    def _change_inputs(
-        self, _: nn.Module, inputs: tuple[torch.Tensor], output: torch.Tensor
-    ) -> torch.Tensor:
-        rows = self._row_of[inputs[0]]
-        change = (
-            nn.functional.embedding(rows.clamp(min=0), self._current[0]) * (rows >= 0)[..., None]
+    def _batches(self, lines: Sequence[str]) -> list[np.ndarray]:
+        stream = np.array([t for ids in self._engine.iterate(lines) for t in (*ids, BREAK)])
+        size = self.shape.rows * self.shape.length
+        return np.split(stream, range(size, len(stream), size))
+
+    def _held_out_states(self) -> Iterator[States]:
+        for batch in self._batches(self.text.held_out)[: self.sample_batches]:
+            yield self.states(batch, self.rows.inputs)
+
+    @cached_property
+    def _held_out_lessons(self) -> list[list[tuple[bool, list[Lesson]]]]:
+        """Batches, each for the encoder or the decoder or both."""
+        lines = [line[:_LINE_CHARACTERS] for line in self.text.held_out]
+        sides = [(True, self.encoder_frame)] * self.network.reads
+        sides += [(False, self.decoder_frame)] * bool(self.network.head)
+        return [
+            [
+                (side, self.distiller.lessons(lines[at : at + _LINES_PER_BATCH], frame))
+                for side, frame in sides
+            ]
+            for at in range(0, len(lines), _LINES_PER_BATCH)[: 2 * self.sample_batches]
+        ]
+
+    @torch.no_grad()
+    def survey(self, sample_batches: int) -> float:
+        """Look at the model as it was given, and return its held-out loss.
+
+        A slow device takes a smaller sample, unless an earlier run of this job has set its size.
+        """
+        self.sample_batches = sample_batches or _HELD_OUT_BATCHES
+        if not self.network.head:
+            return self.held_out_loss()
+        started, parts = time.monotonic(), list[States]()
+        for states in self._held_out_states():
+            parts.append(states)
+            if not sample_batches and time.monotonic() - started > _HELD_OUT_SECONDS:
+                self.sample_batches = len(parts)
+                break
+        own, rows = reduce(add, parts), self.rows
+        writes = self.network.kind == "causal" and self.sample_batches == _HELD_OUT_BATCHES
+        lead, new = list(self.decoder_frame[0]), list(self.job.changes.pieces)
+        others = self._batches(other_text(self.network, self._engine, lead, new, writes))
+        self.other = reduce(add, (self.states(batch, rows.inputs) for batch in others))
+        self.geometry = Geometry.of(own.hidden, self.other.hidden, self.network.logit_factor)
+        counts = np.pad(self.text.counts, (0, len(rows.output)))
+        closed = closed_form(rows, self.head, self.geometry, counts, self.known, own + self.other)
+        given, derived = (
+            self.head.nats(own, each).mean().item() for each in (rows.outputs, closed)
         )
-        return torch.add(output, self._scale * change).to(output.dtype)
+        self.closed_form = (
+            closed if derived < given else None
+        )  # rows that were healed may be better
+        return self._with_errors(given)
 
-    def _change_logits(
-        self, _: nn.Module, inputs: tuple[torch.Tensor], output: torch.Tensor
-    ) -> torch.Tensor:
-        change = nn.functional.linear(inputs[0], self._current[-1].to(inputs[0].dtype))
-        return output.index_add_(-1, self._ids, change)
+    @torch.no_grad()
+    def held_out_loss(self) -> float:
+        """Nats a token for a causal model, the error against the host for an encoder, or both."""
+        if not self.network.head:
+            return self._with_errors(0.0)
+        nats = self.head.nats(reduce(add, self._held_out_states()), self.rows.outputs)
+        return self._with_errors(nats.mean().item())
 
-    def forward(self, **inputs: Any) -> Any:
-        self._current = [change() for change in self.changes]
-        return self.model(**inputs, use_cache=False)
+    def _with_errors(self, nats: float) -> float:
+        if self.network.kind == "causal" or "distil" not in self.job.stages:
+            return nats
+        errors = [self.error(batch, self.rows.inputs).item() for batch in self._held_out_lessons]
+        return nats + float(np.mean(errors)) * (NATS_PER_ERROR if self.network.head else 1.0)
 
-    def loss(self, batch: np.ndarray) -> torch.Tensor:
-        ids = torch.from_numpy(batch).to(self.model.device, torch.long)
-        logits = self.forward(input_ids=ids[:, :-1]).logits
-        return nn.functional.cross_entropy(logits.flatten(0, 1).float(), ids[:, 1:].flatten())
+    def error(self, batch: Sequence[tuple[bool, list[Lesson]]], rows_of: RowsOf) -> Tensor:
+        losses = (self.distiller.decoder_loss, self.distiller.encoder_loss)
+        return torch.stack([losses[side](lessons, rows_of) for side, lessons in batch]).sum()
 
-    def step(self, loss: torch.Tensor, spent: float) -> float:
-        """One update, `spent` of the way through the budget."""
-        pace = min(max(spent / _WARM_UP, 0.1), 1.0) * max(1 - spent, 0.02)
-        for group in self.optimizer.param_groups:
-            group["lr"] = group["peak"] * pace
-        loss.backward()
-        if nn.utils.clip_grad_norm_(self.changes.parameters(), 1.0).isfinite():
-            self.optimizer.step()
-        self.optimizer.zero_grad()
-        return loss.item()
 
-    def result(self) -> tuple[np.ndarray, np.ndarray]:
-        """What to add to the new input rows, and to the new output rows."""
-        with torch.no_grad():
-            return self.changes[0]().cpu().numpy(), self.changes[-1]().cpu().numpy()
-
-    def state(self) -> dict[str, torch.Tensor]:
-        tensors = {}
-        for name, parameter in self.changes.named_parameters():
-            tensors[name] = parameter.detach()
-            tensors |= {
-                f"{name}/{key}": value for key, value in self.optimizer.state[parameter].items()
-            }
-        return tensors
-
-    def restore(self, tensors: Mapping[str, torch.Tensor]) -> None:
-        for name, parameter in self.changes.named_parameters():
-            parameter.data.copy_(tensors[name])
-            self.optimizer.state[parameter] = {
-                key.partition("/")[2]: value.to(parameter.device)
-                for key, value in tensors.items()
-                if key.startswith(f"{name}/")
-            }
+def _lead(network: Network, tokenizer: LoadedTokenizer) -> list[int]:
+    """What a decoder is given before a text."""
+    start = getattr(network.model.config, "decoder_start_token_id", None)
+    if network.kind != "encoder-decoder" or start is None:
+        return [leading_id(tokenizer)]
+    return list((network.hears and frame_of(tokenizer.engine)[0]) or [start])

@@ -79,7 +79,10 @@ def _(report: results.EmbedReport) -> Parts:
 @summary.register
 def _(report: results.HealReport) -> Parts:
     yield (
-        f"Trained {report.rows:,} rows on {report.tokens:,} tokens in {report.minutes:.1f} minutes "
-        f"({report.device}): loss {report.first_loss:.2f} → {report.last_loss:.2f}, in "
+        f"Trained {report.rows + report.surviving_rows:,} rows on {report.tokens:,} tokens in "
+        f"{report.minutes:.1f} minutes ({', '.join([report.device, *report.losses])}): "
+        f"held-out loss {report.held_out_before:.3f} → {report.held_out_after:.3f}, in "
         f"{report.output}."
     )
+    if report.untied:
+        yield "The model has a head of its own now."

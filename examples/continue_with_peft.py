@@ -1,0 +1,59 @@
+"""Continue training a healed model with PEFT: LoRA on the layers, and the new rows in full.
+
+Needs `pip install peft`. Every other row of the embedding and the head stays as it is.
+"""
+
+import argparse
+import json
+import shutil
+from itertools import cycle, islice
+from pathlib import Path
+
+import torch
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("model", type=Path, help="a folder that `tokengraft embed` or `heal` wrote")
+parser.add_argument("text", type=Path, help="a UTF-8 file, one document a line")
+parser.add_argument("output", type=Path)
+parser.add_argument("--steps", type=int, default=100)
+arguments = parser.parse_args()
+
+device = "cuda" if torch.cuda.is_available() else "cpu"
+tokenizer = AutoTokenizer.from_pretrained(arguments.model)
+model = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.float32).to(device)
+changed_ids = json.loads((arguments.model / "embedding.json").read_bytes())["changed_ids"]
+
+# PEFT follows a tied head by itself. One of its own must be named.
+embedding, head = model.get_input_embeddings(), model.get_output_embeddings()
+matrices = [embedding] if head.weight is embedding.weight else [embedding, head]
+rows = {name: changed_ids for name, module in model.named_modules() if module in matrices}
+settings = LoraConfig(
+    r=16, lora_alpha=32, target_modules="all-linear", trainable_token_indices=rows
+)
+model = get_peft_model(model, settings)
+trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
+optimizer = torch.optim.AdamW(trainable, lr=2e-4, weight_decay=0.0)
+
+with arguments.text.open(encoding="utf-8-sig") as lines:
+    documents = [line.strip() for line in islice(lines, 100_000) if line.strip()]
+stream = cycle(
+    token
+    for document in documents
+    for token in (*tokenizer.encode(document), tokenizer.eos_token_id)
+)
+model.train()
+for step in range(arguments.steps):
+    batch = torch.tensor(list(islice(stream, 4 * 128)), device=device).view(4, 128)
+    loss = model(input_ids=batch, labels=batch).loss
+    loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    print(f"step {step + 1}: loss {loss.item():.3f}")
+
+model.merge_and_unload().save_pretrained(arguments.output)
+# The files themselves, since saving the loaded tokenizer may write its class's own pipeline.
+for name in ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja"):
+    if (arguments.model / name).exists():
+        shutil.copy(arguments.model / name, arguments.output)

@@ -1,0 +1,23 @@
+"""The special tokens that a model expects around a text."""
+
+from collections.abc import Sequence
+
+from tokengraft.formats.loading import LoadedTokenizer
+from tokengraft.vocab import Engine
+
+Frame = tuple[Sequence[int], Sequence[int]]  # the ids before and after a text
+
+
+def frame_of(engine: Engine) -> Frame:
+    """What the post-processor puts around a text."""
+    encoding = engine.tokenizer.encode("a")
+    own = [n for n, is_special in enumerate(encoding.special_tokens_mask) if not is_special]
+    return encoding.ids[: min(own, default=0)], encoding.ids[max(own, default=-1) + 1 :]
+
+
+def leading_id(tokenizer: LoadedTokenizer) -> int:
+    """What stands before a document: the tokenizer's own first token, or else its separator."""
+    specials = tokenizer.engine.tokenizer.encode("", add_special_tokens=True).ids
+    ids, named = tokenizer.vocabulary.all_ids, tokenizer.side_files.named_tokens
+    choices = ("<|endoftext|>", named.get("bos_token"), named.get("eos_token"))
+    return int(specials[0]) if specials else next((ids[c] for c in choices if c in ids), 0)

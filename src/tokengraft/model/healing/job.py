@@ -1,0 +1,119 @@
+"""All that is decided about a healing run before the model is loaded."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tokengraft.errors import InputError
+from tokengraft.formats.changes import Changes
+from tokengraft.formats.checkpoint import Checkpoint
+from tokengraft.formats.loading import LoadedTokenizer
+from tokengraft.model.healing.teacher import Teacher, lost_share
+from tokengraft.model.healing.text import Text
+from tokengraft.model.kinds import model_kind
+from tokengraft.vocab import Vocabulary
+
+LOSSES, ROWS = ("auto", "distil", "next-token"), ("new", "script")
+_DISTIL_SHARE = 0.3  # of the budget, where next-token loss follows
+_SOME_LOST, _MOST_LOST = 0.25, 0.5  # of the new tokens' uses
+_LEAST_USES = 3  # in the text, of a survivor that is trained
+_NOTHING_TO_TEACH = (
+    "The host spells this text's new tokens as unknown, so it has nothing to teach. They need "
+    "training on text, or on the model's own task."
+)
+
+
+@dataclass(frozen=True)
+class Options:
+    loss: str = "auto"
+    rows: str = "new"
+    untie: bool = False
+    host: str | None = None
+
+    def check(self, checkpoint: Checkpoint) -> None:
+        for flag, value, choices in (("loss", self.loss, LOSSES), ("rows", self.rows, ROWS)):
+            if value not in choices:
+                raise InputError(f"--{flag} is '{value}'. Use one of: {', '.join(choices)}.")
+        kind = model_kind(checkpoint)
+        if self.loss == "next-token" and kind == "encoder":
+            raise InputError(
+                f"{checkpoint.name} is not a causal language model, and has no head for the next "
+                "token. Use --loss distil."
+            )
+        if self.untie and kind != "causal":
+            raise InputError(
+                f"{checkpoint.name} is an {kind}, and --untie is for causal models. Drop it."
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    tokenizer: LoadedTokenizer
+    changes: Changes
+    options: Options
+    text: Text
+    teacher: Teacher
+    pieces: Mapping[int, Sequence[int]]  # of each trained token, in surviving tokens
+    unknown: frozenset[int]  # new tokens that the host spelled as unknown
+    stages: Mapping[str, float]  # each loss, with the share of the budget at which it ends
+    warnings: list[str]
+
+
+def plan_job(
+    checkpoint: Checkpoint,
+    tokenizer: LoadedTokenizer,
+    changes: Changes,
+    lines: Sequence[str],
+    options: Options,
+) -> Job:
+    vocabulary, new, text = tokenizer.vocabulary, list(changes.pieces), Text(lines, tokenizer)
+    if not text.counts[new].any():
+        raise InputError("The corpus uses none of the new tokens. Give text in their language.")
+    teacher, unknown_id = Teacher.of_survivors(vocabulary, new), vocabulary.unknown_id
+    spelled = teacher.engine.all_pieces([vocabulary.spellings[token] or "" for token in new])
+    pieces = {token: its or [unknown_id or 0] for token, its in zip(new, spelled, strict=True)}
+    unknown = {t for t, its in zip(new, spelled, strict=True) if not its or unknown_id in its}
+    lost = lost_share(changes, text.counts)
+    if options.host:
+        del teacher  # before the next engine is loaded
+        teacher, lost = Teacher.of_host(options.host, vocabulary, changes), 0.0
+        unknown = {
+            t
+            for t in unknown
+            if unknown_id in teacher.places[[*changes.pieces[t]]] or not changes.pieces[t]
+        }
+    if options.rows == "script":
+        pieces |= {token: [token] for token in _survivors(vocabulary, new, text.counts)}
+    teaches = bool(text.counts[[*changes.pieces.keys() - unknown]].any())
+    stages, warnings = _stages(checkpoint, options.loss, lost, teaches)
+    return Job(
+        tokenizer, changes, options, text, teacher, pieces, frozenset(unknown), stages, warnings
+    )
+
+
+def _survivors(vocabulary: Vocabulary, new: Sequence[int], counts: np.ndarray) -> list[int]:
+    """Those of the new tokens' scripts that the text uses."""
+    scripts = frozenset[str]().union(*(vocabulary.scripts[token] for token in new))
+    used = set(np.flatnonzero(counts >= _LEAST_USES).tolist()) - set(new)
+    return sorted(token for token in used if vocabulary.scripts[token] & scripts)
+
+
+def _stages(
+    checkpoint: Checkpoint, loss: str, lost: float, teaches: bool
+) -> tuple[dict[str, float], list[str]]:
+    kind = model_kind(checkpoint)
+    missing = (
+        f"Pruning took the host's pieces of {lost:.0%} of the new tokens in this text, so "
+        f"{checkpoint.name} cannot be their teacher. Name the host's own model with --host."
+    )
+    if loss == "next-token":
+        return {loss: 1.0}, []
+    if lost > _MOST_LOST or not teaches:
+        why = missing if lost > _MOST_LOST else _NOTHING_TO_TEACH
+        if loss == "distil" or kind == "encoder":
+            raise InputError(why)
+        return {"next-token": 1.0}, [f"Trained by next-token loss alone. {why}"]
+    mixes = loss == "auto" and kind == "causal"
+    stages = {"distil": _DISTIL_SHARE, "next-token": 1.0} if mixes else {"distil": 1.0}
+    return stages, [missing] * (lost > _SOME_LOST)

@@ -1,0 +1,94 @@
+"""The host as a teacher: its own tokens for a text, and where they end with the student's."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from tokengraft.errors import InputError
+from tokengraft.formats.changes import Changes
+from tokengraft.formats.checkpoint import preview_checkpoint
+from tokengraft.formats.loading import load_tokenizer
+from tokengraft.formats.tokenizer_json import write_tokenizer
+from tokengraft.model.framing import Frame
+from tokengraft.model.token_tensors import token_tensors
+from tokengraft.vocab import Engine, Vocabulary, narrowed
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """One text in both tokenizers."""
+
+    student: list[int]
+    teacher: list[int]  # a token that went is the complement of its id in the host
+    ends: list[tuple[int, int]]  # the positions at which both end a token at the same place
+
+
+@dataclass(frozen=True, eq=False)
+class Teacher:
+    """The embedded model has the host's layers, and its rows but for the tokens that went."""
+
+    engine: Engine
+    places: np.ndarray  # each of the engine's ids, as `Lesson.teacher` has it
+    lost_rows: Callable[[np.ndarray], np.ndarray] | None = None  # by ids in the host
+
+    @classmethod
+    def of_survivors(cls, vocabulary: Vocabulary, new: Collection[int]) -> Self:
+        pruned = vocabulary.without(new)
+        tokens = list(pruned.tokens)
+        for index in new:  # stand-ins that no text reaches, so that no id moves
+            tokens[index] = f"\0unused\0{index}"
+        source = write_tokenizer(replace(pruned, tokens=tokens, pipeline=narrowed(pruned.pipeline)))
+        return cls(Engine(source, "the host"), np.arange(len(vocabulary)))
+
+    @classmethod
+    def of_host(cls, name: str, vocabulary: Vocabulary, changes: Changes) -> Self:
+        checkpoint = preview_checkpoint(name)
+        host = load_tokenizer(checkpoint.folder, broken_ok=True)
+        if host.vocabulary.fingerprint != changes.host_fingerprint:
+            raise InputError(
+                f"--host {name} has another tokenizer. Name the model that `embed` took."
+            )
+        checkpoint, ids = checkpoint.with_weights(), vocabulary.all_ids
+        embedding, folder = token_tensors(checkpoint, host.vocabulary)[0], checkpoint.folder
+        places = np.array([ids.get(t or "", ~i) for i, t in enumerate(host.vocabulary.spellings)])
+        last = embedding.rows - 1
+        return cls(
+            host.engine, places, lambda lost: embedding.read_rows(folder, lost.clip(0, last))
+        )
+
+    def lessons(self, student: Engine, texts: Sequence[str], frame: Frame) -> list[Lesson]:
+        sides = (
+            engine.tokenizer.encode_batch(texts, add_special_tokens=False)
+            for engine in (student, self.engine)
+        )
+        (before, after), lessons = frame, []
+        for short, long in zip(*sides, strict=True):
+            theirs, start = _ends(long), len(before)
+            shared = [
+                (i + start, theirs[at] + start) for at, i in _ends(short).items() if at in theirs
+            ]
+            ours, taught = (
+                [*before, *ids, *after] for ids in (short.ids, self.places[long.ids].tolist())
+            )
+            closing = [(len(ours) - n, len(taught) - n) for n in range(len(after), 0, -1)]
+            lessons.append(Lesson(ours, taught, [(n, n) for n in range(start)] + shared + closing))
+        return lessons
+
+
+def _ends(encoding: Any) -> dict[int, int]:
+    """For each place in the text at which a token ends between characters, its position."""
+    offsets = encoding.offsets
+    following = [*(start for start, _ in offsets[1:]), float("inf")]
+    return {end: n for n, (_, end) in enumerate(offsets) if following[n] >= end}
+
+
+def lost_share(changes: Changes, counts: np.ndarray) -> float:
+    """Of the uses of new tokens, the share whose pieces in the host are not all there any more."""
+
+    def is_lost(piece: int) -> bool:
+        return piece not in changes.id_map if changes.id_map else piece in changes.pieces
+
+    lost = [token for token, pieces in changes.pieces.items() if any(map(is_lost, pieces))]
+    return float(counts[lost].sum() / counts[list(changes.pieces)].sum())

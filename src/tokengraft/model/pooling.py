@@ -1,0 +1,25 @@
+"""One vector for a text, as a sentence-transformers model asks for it."""
+
+import torch
+from torch import Tensor
+
+from tokengraft.files import read_json
+from tokengraft.formats.checkpoint import Checkpoint
+
+
+def pooling_of(checkpoint: Checkpoint) -> str:
+    """`cls`, `lasttoken` or else `mean`."""
+    names = [name for name in checkpoint.listing if name.endswith("_Pooling/config.json")][:1]
+    checkpoint.fetch(names)
+    config = read_json(checkpoint.folder / names[0], 1 << 20) if names else {}
+    for mode, key in (("cls", "cls_token"), ("lasttoken", "lasttoken")):
+        if config.get(f"pooling_mode_{key}") or config.get("pooling_mode") == mode:
+            return mode
+    return "mean"
+
+
+def pooled(states: Tensor, mask: Tensor, mode: str) -> Tensor:
+    if mode == "mean":
+        return (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+    at = (mask.sum(1) - 1) * (mode == "lasttoken")
+    return states[torch.arange(len(states), device=states.device), at]

@@ -1,0 +1,61 @@
+"""Encoders on held-out text: how close their vectors stay, and whether they find translations."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from tokengraft.errors import InputError
+from tokengraft.formats.checkpoint import Checkpoint
+from tokengraft.formats.loading import LoadedTokenizer
+from tokengraft.model.framing import frame_of
+from tokengraft.model.kinds import model_kind
+from tokengraft.model.loading import load_model, longest_context
+from tokengraft.model.network import Network, Tokens
+from tokengraft.model.pooling import pooled, pooling_of
+from tokengraft.progress import Advance
+from tokengraft.results import EncoderScore
+
+Vectors = dict[str, Tensor]  # of length 1, a row for each line of each text
+_BATCH = 32
+
+
+@torch.no_grad()
+def line_vectors(
+    checkpoint: Checkpoint,
+    tokenizer: LoadedTokenizer,
+    texts: Mapping[str, Sequence[str]],
+    device: torch.device,
+    advance: Advance,
+) -> Vectors:
+    network = Network(load_model(checkpoint, device, exact=True), model_kind(checkpoint))
+    if not network.reads:
+        raise InputError(f"{checkpoint.name} reads sound, and text cannot score it. Drop --models.")
+    (before, after), mode = frame_of(tokenizer.engine), pooling_of(checkpoint)
+    room, vectors = min(longest_context(network.model), 512) - 2 - len(before) - len(after), {}
+    for name, lines in texts.items():
+        rows = [[*before, *ids[:room], *after] or [0] for ids in tokenizer.engine.iterate(lines)]
+        order, parts = sorted(range(len(rows)), key=lambda n: len(rows[n])), []  # for less padding
+        for start in range(0, len(order), _BATCH):
+            tokens = Tokens.of([rows[n] for n in order[start : start + _BATCH]], device)
+            parts.append(pooled(network.encoded(tokens).float(), tokens.mask, mode).cpu())
+        vectors[name] = torch.nn.functional.normalize(torch.cat(parts))[
+            torch.tensor(order).argsort()
+        ]
+        advance(1)
+    return vectors
+
+
+def encoder_scores(
+    model: str, own: Vectors, first: Vectors, lengths: Mapping[str, int]
+) -> Iterator[EncoderScore]:
+    """Texts of equal `lengths` count as line-aligned. Each is looked up in the last other one."""
+    for name, vectors in own.items():
+        cosine = found = None
+        if vectors.shape == first[name].shape:
+            cosine = round((vectors * first[name]).sum(1).mean().item(), 4)
+        aligned = [other for other in own if other != name and lengths[other] == lengths[name] > 1]
+        if other := next(reversed(aligned), None):
+            nearest = torch.cat([(part @ own[other].T).argmax(1) for part in vectors.split(1024)])
+            found = round((nearest == torch.arange(len(vectors))).float().mean().item(), 4)
+        yield EncoderScore(model, name, cosine, found, other)

@@ -1,0 +1,471 @@
+"""`heal` and `compare --models`, on tiny models of every kind."""
+
+import runpy
+import shutil
+import sys
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+from support import hosts, outside, text
+from support.models import (
+    GROWN,
+    SHRUNK,
+    assert_survivors_keep_their_rows,
+    assert_whole,
+    changed_rows,
+    furnished,
+    new_pieces,
+    noise,
+    read,
+    weights,
+)
+
+import tokengraft
+from tokengraft import InputError
+from tokengraft.progress import Progress
+
+
+@pytest.fixture
+def adapted(recipe):
+    return tokengraft.adapt(recipe()).output
+
+
+@pytest.mark.parametrize(
+    ("tied", "family"), [(True, "Llama"), (False, "Llama"), (True, "Gemma3Text")]
+)
+def test_heal_lowers_the_loss_through_the_new_rows_alone(
+    tiny_model, adapted, corpus, tmp_path, tied, family
+):
+    embedded = tokengraft.embed(
+        tiny_model(tied, family=family), adapted, tmp_path / "embedded"
+    ).output
+    healed = tokengraft.heal(embedded, corpus, tmp_path / "healed", tokens=25_000).output
+    matrices = ["model.embed_tokens.weight", *["lm_head.weight"] * (not tied)]
+    assert changed_rows(embedded, healed) == {name: list(new_pieces(adapted)) for name in matrices}
+    held_out = {"text": "\n".join(text.lines(text.CYRILLIC, 20, seed=8))}
+    before, after = tokengraft.compare([embedded, healed], text=[held_out], models=True).models
+    assert after.bits_per_byte < 0.97 * before.bits_per_byte
+    assert after.characters_per_second > 0
+
+
+@pytest.mark.parametrize("keys", [GROWN, SHRUNK], ids=["grown", "shrunk"])
+@pytest.mark.parametrize(("tied", "family"), [(True, "Qwen3"), (False, "Llama")])
+def test_a_model_of_another_size_generates_and_heals(
+    tiny_model, recipe, corpus, tmp_path, tied, family, keys
+):
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    model = tiny_model(tied, family=family)
+    adapted = tokengraft.adapt(recipe(host=str(model), **keys)).output
+    embedded = tokengraft.embed(model, adapted, tmp_path / "embedded").output
+    healed = tokengraft.heal(embedded, corpus, tmp_path / "healed", tokens=2000).output
+    for folder in (embedded, healed):
+        assert_survivors_keep_their_rows(
+            model, folder, ["model.embed_tokens.weight", "lm_head.weight"]
+        )
+    loaded = AutoModelForCausalLM.from_pretrained(embedded)
+    prompt = AutoTokenizer.from_pretrained(embedded)("оан", return_tensors="pt").input_ids
+    generated = loaded.generate(prompt, min_new_tokens=3, max_new_tokens=3)
+    assert (loaded.config.vocab_size, generated.shape[1]) == (keys["size"], prompt.shape[1] + 3)
+    assert changed_rows(embedded, healed)["model.embed_tokens.weight"] == list(new_pieces(adapted))
+    held_out = {"text": "\n".join(text.lines(text.CYRILLIC, 3, seed=8))}
+    scores = tokengraft.compare([embedded, healed], text=[held_out], models=True).models
+    assert scores[0].bits_per_byte != scores[1].bits_per_byte
+
+
+def test_heal_keeps_the_model_whole_and_counts_unseen_rows(tiny_model, adapted, tmp_path):
+    model = furnished(tiny_model())
+    embedded = tokengraft.embed(model, adapted, tmp_path / "embedded").output
+    line = text.lines(text.CYRILLIC, 1)[0]
+    report = tokengraft.heal(
+        embedded, {"text": line}, tmp_path / "healed", tokens=9, loss="next-token"
+    )
+    assert_whole(report.output, model)
+    unseen = len(new_pieces(adapted).keys() - set(hosts.ids_of(adapted, [line.strip()])[0]))
+    assert report.unseen_rows == unseen > 0
+    assert f"{unseen} of the 100 new rows saw no example" in report.warnings[0]
+    card = (report.output / "README.md").read_text()
+    assert "`tokengraft embed` set 100 rows" in card
+    assert "`tokengraft heal` trained the 100 new rows" in card
+    assert "needs new rows" not in card
+
+
+def test_heal_trains_against_no_head_that_was_made_up(tiny_model, adapted, corpus, tmp_path):
+    embedded = tokengraft.embed(tiny_model(tied=False), adapted, tmp_path / "embedded").output
+    headless = weights(embedded)
+    del headless["lm_head.weight"]
+    for extra, message in (
+        ({}, r"no weights for lm_head\.weight"),
+        ({"embeddings.token_type_embeddings.weight": noise(2, 32)}, "not a causal language model"),
+    ):
+        save_file(headless | extra, embedded / "model.safetensors")
+        with pytest.raises(InputError, match=message):
+            tokengraft.heal(embedded, corpus, tmp_path / "healed", tokens=9, loss="next-token")
+
+
+@pytest.mark.parametrize(
+    ("step", "keys"), [(4, {}), (12, {}), (12, {"untie": True, "rows": "script"})]
+)
+def test_an_interrupted_heal_resumes_to_the_same_weights(
+    tiny_model, adapted, corpus, tmp_path, step, keys
+):
+    class Interrupts(Progress):
+        def show(self, name, total):
+            calls = []
+
+            def advance(amount):
+                calls.append(amount)
+                if name == "heal" and len(calls) == step:
+                    raise KeyboardInterrupt
+
+            return nullcontext(advance)
+
+    embedded = tokengraft.embed(tiny_model(), adapted, tmp_path / "embedded").output
+    with pytest.raises(KeyboardInterrupt):
+        tokengraft.heal(
+            embedded, corpus, tmp_path / "resumed", tokens=4000, **keys, progress=Interrupts()
+        )
+    assert not (tmp_path / "resumed").exists()
+    resumed, straight = (
+        tokengraft.heal(embedded, corpus, tmp_path / n, tokens=4000, **keys)
+        for n in ("resumed", "straight")
+    )
+    assert resumed.warnings[0].startswith("Resumed")
+    assert resumed.warnings[1:] == straight.warnings
+    assert not changed_rows(resumed.output, straight.output)
+    assert not list(tmp_path.glob(".*"))
+
+
+def test_one_recipe_does_it_all(tiny_model, recipe):
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    model = tiny_model()
+    report = tokengraft.adapt(
+        recipe(host=model, model=model, heal={"minutes": 0.005, "loss": "next-token"})
+    )
+    assert report.heal.steps > 0
+    assert "`tokengraft heal` trained the 100 new rows" in (report.output / "README.md").read_text()
+    assert set(report.heal.warnings) <= set(report.warnings)
+    assert changed_rows(model, report.output) == {
+        "model.embed_tokens.weight": list(new_pieces(report.output))
+    }
+    prompt = AutoTokenizer.from_pretrained(report.output)("оан", return_tensors="pt").input_ids
+    generated = AutoModelForCausalLM.from_pretrained(report.output).generate(
+        prompt, min_new_tokens=3, max_new_tokens=3
+    )
+    assert generated.shape[1] == prompt.shape[1] + 3
+
+
+def test_heal_refuses_what_it_cannot_train_on(tiny_model, adapted, corpus, tmp_path):
+    model = tiny_model()
+    with pytest.raises(InputError, match="that `tokengraft embed` wrote"):
+        tokengraft.heal(model, corpus, tmp_path / "healed", tokens=9)
+    embedded = tokengraft.embed(model, adapted, tmp_path / "embedded").output
+    for source, budget, message in (
+        (corpus, None, "needs a budget"),
+        ({"wordfreq": "uk"}, 9, "running text"),
+        ({"text": "only English"}, 9, "none of the new tokens"),
+    ):
+        with pytest.raises(InputError, match=message):
+            tokengraft.heal(embedded, source, tmp_path / "healed", tokens=budget)
+
+
+@pytest.mark.parametrize(
+    ("example", "tied"),
+    [("continue_training", False), ("continue_with_peft", False), ("continue_with_peft", True)],
+)
+def test_the_examples_train_the_layers_and_only_the_new_rows(
+    tiny_model, adapted, corpus, tmp_path, monkeypatch, example, tied
+):
+    outside.module("peft" if "peft" in example else "torch")
+    embedded = tokengraft.embed(tiny_model(tied), adapted, tmp_path / "embedded").output
+    monkeypatch.setattr(
+        sys, "argv", ["", *map(str, (embedded, corpus, tmp_path / "trained")), "--steps=3"]
+    )
+    runpy.run_path(str(outside.ROOT / "examples" / f"{example}.py"))
+    changed = changed_rows(embedded, tmp_path / "trained")
+    assert changed["model.embed_tokens.weight" if tied else "lm_head.weight"] == list(
+        new_pieces(adapted)
+    )
+    assert set(changed["model.embed_tokens.weight"]) <= set(new_pieces(adapted))
+    assert "model.layers.0.mlp.up_proj.weight" in changed
+
+
+HELD_OUT = text.lines(text.CYRILLIC, 12, seed=8)
+
+
+def opened(folder, auto="AutoModel"):
+    import transformers
+
+    model, loading = getattr(transformers, auto).from_pretrained(folder, output_loading_info=True)
+    assert not loading["missing_keys"]
+    return model
+
+
+def distance_to_host(host, folder, states):
+    """By transformers alone: of the state at each line's last token, or as `states` has it."""
+    import torch
+
+    with torch.no_grad():
+        vectors = [
+            torch.stack(
+                [states(model, torch.tensor([[1, *ids]])) for ids in hosts.ids_of(each, HELD_OUT)]
+            )
+            for each in (host, folder)
+            for model in [opened(each)]
+        ]
+    return (vectors[0] - vectors[1]).square().mean().item()
+
+
+def other_model(small_host, tmp_path, name, model_class, **settings):
+    torch = outside.module("torch")
+    import transformers
+
+    torch.manual_seed(0)
+    folder = shutil.copytree(small_host("bytes"), tmp_path / "model")
+    config = getattr(transformers, f"{name}Config")(**settings)
+    getattr(transformers, name + model_class)(config).save_pretrained(folder)
+    return folder
+
+
+SIZES = {"vocab_size": 1104, "hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 2}
+
+
+@pytest.mark.parametrize("model_class", ["Model", "ForMaskedLM"])
+def test_an_encoder_is_drawn_to_its_host(small_host, adapted, corpus, tmp_path, model_class):
+    model = other_model(small_host, tmp_path, "Bert", model_class, **SIZES, num_hidden_layers=2)
+    embedded = tokengraft.embed(model, adapted, tmp_path / "embedded").output
+    report = tokengraft.heal(embedded, corpus, tmp_path / "healed", tokens=8000)
+    assert report.losses == ["distil"]
+    assert list(changed_rows(embedded, report.output).values()) == [list(new_pieces(adapted))]
+    texts = [text.write(tmp_path / name, HELD_OUT) for name in ("a.txt", "b.txt")]
+    scores = tokengraft.compare([model, embedded, report.output], text=texts, models=True).encoders
+    host, before, after = scores[::2]
+    assert pytest.approx(host.cosine) == 1 and host.cosine > after.cosine > before.cosine
+    assert (after.found, after.found_in) == (1, "b.txt")
+    for keys, message in (
+        ({"loss": "next-token"}, "Use --loss distil"),
+        ({"untie": True}, "is for causal"),
+    ):
+        with pytest.raises(InputError, match=message):
+            tokengraft.heal(embedded, corpus, tmp_path / "refused", tokens=9, **keys)
+
+
+SEQUENCE_MODELS = {
+    "T5": {"d_model": 32, "d_ff": 48, "d_kv": 16, "num_layers": 2, "num_heads": 2},
+    "Whisper": {
+        **{
+            f"{side}_{key}": n
+            for side in ("encoder", "decoder")
+            for key, n in (("layers", 2), ("attention_heads", 2), ("ffn_dim", 48))
+        },
+        **{"d_model": 32, "max_source_positions": 32, "max_target_positions": 64},
+        **dict.fromkeys(("pad_token_id", "bos_token_id", "eos_token_id"), 2),
+        "begin_suppress_tokens": None,
+    },
+}
+
+
+@pytest.mark.parametrize("name", SEQUENCE_MODELS)
+@pytest.mark.parametrize("loss", ["auto", "next-token"])
+def test_an_encoder_decoder_heals(small_host, adapted, corpus, tmp_path, name, loss):
+    settings = SEQUENCE_MODELS[name] | {"vocab_size": 1104, "decoder_start_token_id": 1}
+    model = other_model(small_host, tmp_path, name, "ForConditionalGeneration", **settings)
+    embedded = tokengraft.embed(model, adapted, tmp_path / "embedded").output
+    report = tokengraft.heal(embedded, corpus, tmp_path / "healed", tokens=5000, loss=loss)
+    assert report.held_out_after < report.held_out_before
+    assert list(changed_rows(embedded, report.output).values()) == [list(new_pieces(adapted))]
+    opened(report.output)
+
+
+def test_distilling_draws_a_causal_model_to_its_host(tiny_model, adapted, corpus, tmp_path):
+    model = tiny_model(tied=False)
+    embedded = tokengraft.embed(model, adapted, tmp_path / "embedded").output
+    healed = tokengraft.heal(
+        embedded, corpus, tmp_path / "healed", tokens=15_000, loss="distil"
+    ).output
+    before, after = (
+        distance_to_host(
+            model,
+            folder,
+            lambda m, ids: m(ids, output_hidden_states=True).hidden_states[1][0, -3:].mean(0),
+        )
+        for folder in (embedded, healed)
+    )
+    assert after < before
+
+
+@pytest.mark.parametrize("family", ["Llama", "Gemma2", "Cohere"])
+def test_the_loss_in_blocks_is_that_of_transformers(
+    tiny_model, adapted, tmp_path, monkeypatch, family
+):
+    import torch
+
+    from tokengraft.model.healing import head, rows
+    from tokengraft.model.network import Network, Tokens
+
+    monkeypatch.setattr(head, "_BLOCK_LOGITS", 1000)
+    monkeypatch.setattr(rows, "_BLOCK_VALUES", 16)
+    settings = {"Gemma2": {"final_logit_softcapping": 2.0}, "Cohere": {"eos_token_id": 2}}
+    model = opened(tiny_model(family=family, **settings.get(family, {})), "AutoModelForCausalLM")
+    ids = torch.tensor([[1, 500, 7, 901, 900, 33]])
+    network = Network(model, "causal")
+    trained = rows.Rows(network, {900: [5, 6], 901: [5, 7], 1000: [8, 9]}, untie=False)
+    tokens, scorer = Tokens.of(ids[:, :-1].tolist(), model.device), head.Head(trained)
+    nats = scorer.nats(
+        scorer.states(network.decoded(tokens, tokens)[0], ids[0, 1:]), trained.outputs
+    )
+    assert nats.mean().item() == pytest.approx(model(ids, labels=ids).loss.item(), abs=1e-4)
+
+
+def test_a_halved_model_in_little_memory_learns_the_same(
+    tiny_model, adapted, corpus, tmp_path, monkeypatch
+):
+    from tokengraft.model import loading
+    from tokengraft.model.healing import batches, rows
+
+    embedded = tokengraft.embed(tiny_model(dtype="bfloat16"), adapted, tmp_path / "embedded").output
+    monkeypatch.setattr(loading, "_has_fast_bfloat16", lambda _: False)
+    roomy = tokengraft.heal(embedded, corpus, tmp_path / "roomy", tokens=6000)
+    monkeypatch.setattr(loading, "_SMALL_BYTES", 0)
+    monkeypatch.setattr(batches, "_CPU_BYTES", 2_000_000)
+    monkeypatch.setattr(rows, "_BLOCK_VALUES", 500)
+    monkeypatch.setattr(rows, "_STEADY_VALUES", 0)
+    lean = tokengraft.heal(embedded, corpus, tmp_path / "lean", tokens=6000)
+    assert lean.steps > roomy.steps
+    gains = [each.held_out_before - each.held_out_after for each in (roomy, lean)]
+    assert gains[1] == pytest.approx(gains[0], rel=0.3)
+    assert changed_rows(embedded, lean.output) == changed_rows(embedded, roomy.output)
+
+
+def test_untie_and_script_rows_change_what_they_name(tiny_model, adapted, corpus, tmp_path):
+    embedded = tokengraft.embed(tiny_model(), adapted, tmp_path / "embedded").output
+    report = tokengraft.heal(
+        embedded, corpus, tmp_path / "healed", tokens=3000, untie=True, rows="script"
+    )
+    before, model = (
+        weights(embedded)["model.embed_tokens.weight"],
+        opened(report.output, "AutoModelForCausalLM"),
+    )
+    matrices = [m.weight.detach().numpy() for m in (model.get_input_embeddings(), model.lm_head)]
+    survivors, engine = (
+        read(report.output, "embedding.json")["healed_survivor_ids"],
+        hosts.engine_of(adapted),
+    )
+    assert report.untied and report.surviving_rows == len(survivors) > 0
+    assert all(
+        set(engine.decode([token])) & {*text.CYRILLIC, *text.CYRILLIC.upper(), "\ufffd"}
+        for token in survivors
+    )
+    assert (matrices[0] != matrices[1]).any()
+    for matrix in matrices:
+        assert np.flatnonzero((matrix != before).any(1)).tolist() == sorted(
+            [*survivors, *new_pieces(adapted)]
+        )
+    assert "surviving rows of their scripts" in (report.output / "README.md").read_text()
+
+
+def test_a_model_with_a_vision_tower_heals_its_text_part(small_host, adapted, corpus, tmp_path):
+    words = SIZES | {"num_hidden_layers": 2, "num_key_value_heads": 2, "head_dim": 16}
+    sight = {
+        "hidden_size": 64,
+        "intermediate_size": 256,
+        "num_attention_heads": 2,
+        "num_hidden_layers": 3,
+    }
+    settings = {"text_config": words, "vision_config": sight | {"image_size": 16, "patch_size": 8}}
+    marks = {"image_token_index": 1101, "boi_token_index": 1102, "eoi_token_index": 1103}
+    model = other_model(
+        small_host,
+        tmp_path,
+        "Gemma3",
+        "ForConditionalGeneration",
+        **settings,
+        **marks,
+        mm_tokens_per_image=4,
+    )
+    embedded = tokengraft.embed(model, adapted, tmp_path / "embedded").output
+    healed = tokengraft.heal(embedded, corpus, tmp_path / "healed", tokens=3000, untie=True).output
+    assert list(changed_rows(embedded, healed).values()) == [list(new_pieces(adapted))]
+    loaded = opened(healed, "AutoModelForImageTextToText")
+    differs = (loaded.lm_head.weight != loaded.get_input_embeddings().weight).any(1)
+    assert differs.nonzero().flatten().tolist() == list(new_pieces(adapted))
+
+
+def test_auto_never_returns_worse_rows(tiny_model, adapted, corpus, tmp_path, monkeypatch):
+    from tokengraft.model.healing import stages
+
+    embedded = tokengraft.embed(tiny_model(), adapted, tmp_path / "embedded").output
+    healed = tokengraft.heal(embedded, corpus, tmp_path / "healed", tokens=8000).output
+    for name in ("_DISTILLED", "_WRITTEN"):
+        monkeypatch.setattr(stages, name, stages.Rates(own=50, shared=50, network=1))
+    again = tokengraft.heal(healed, corpus, tmp_path / "again", tokens=2000)
+    assert (again.losses, changed_rows(healed, again.output)) == ([], {})
+    assert any("did no good" in warning for warning in again.warnings)
+    forced = tokengraft.heal(healed, corpus, tmp_path / "forced", tokens=2000, loss="next-token")
+    assert any("are worse" in warning for warning in forced.warnings)
+
+
+def test_a_wipe_takes_the_teacher_and_host_brings_it_back(tiny_model, recipe, tmp_path):
+    model, greek = (
+        tiny_model(tied=False),
+        {"text": "\n".join(text.lines(text.GREEK, 300, lexicon=900))},
+    )
+    donor = {"scripts": "Greek", "corpus": [greek], "tokens": None}
+    adapted = tokengraft.adapt(recipe(donor=donor, prune={"keep": {"Greek": 0}})).output
+    embedded = tokengraft.embed(model, adapted, tmp_path / "embedded").output
+    changes = read(embedded, "changes.json")
+    gone = {entry["id"] for entry in changes["removed"]}
+    orphans = [
+        hosts.engine_of(adapted).decode([e["id"]])
+        for e in changes["added"]
+        if gone & {*e["pieces"]}
+    ]
+    source = {"text": "\n".join(f"{word} {n}" for n in range(5) for word in orphans)}
+    with pytest.raises(InputError, match="with --host"):
+        tokengraft.heal(embedded, source, tmp_path / "healed", tokens=9, loss="distil")
+    assert (
+        "with --host"
+        in tokengraft.heal(embedded, source, tmp_path / "healed", tokens=9).warnings[0]
+    )
+    with pytest.raises(InputError, match="has another tokenizer"):
+        tokengraft.heal(embedded, source, tmp_path / "healed", tokens=9, host=embedded)
+    taught = tokengraft.heal(
+        embedded, source, tmp_path / "healed", tokens=3000, loss="distil", host=model
+    )
+    assert taught.last_loss < taught.first_loss
+
+
+def test_out_of_memory_keeps_the_tokenizer_and_the_embedded_model(
+    tiny_model, recipe, tmp_path, monkeypatch
+):
+    import torch
+
+    from tokengraft.model.healing import stages
+
+    monkeypatch.setattr(stages.Distil, "loss", lambda *_: torch.empty(1 << 46))
+    model = tiny_model()
+    with pytest.raises(InputError, match=r"Out of memory on cpu.*embedded model are in"):
+        tokengraft.adapt(recipe(host=model, model=model, heal={"tokens": 500}))
+    assert changed_rows(model, tmp_path / "out") == {
+        "model.embed_tokens.weight": list(new_pieces(tmp_path / "out"))
+    }
+
+
+def test_compare_measures_what_the_model_writes(tiny_model, adapted, tmp_path):
+    model = tiny_model()
+    embedded = tokengraft.embed(model, adapted, tmp_path / "embedded").output
+    never, always = (
+        tokengraft.compare(
+            [model, embedded],
+            text=[{"text": "\n".join(HELD_OUT)}],
+            models=True,
+            new_token_bias=bias,
+        ).models[1]
+        for bias in (-99, 99)
+    )
+    assert (never.new_token_share, always.new_token_share) == (0, 1)
+    assert never.saving_realised < 0.5 < always.saving_realised
+    assert never.bits_per_byte == always.bits_per_byte
