@@ -1,5 +1,6 @@
 """Any text model behind one interface: hidden states of ids, with some tokens' rows replaced."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -153,7 +154,7 @@ class Network:
         with self.head.register_forward_hook(ramp), torch.no_grad():
             zero, one, large = self.model(**inputs).logits[0, 0, :3].tolist()
         factor, cap = one - zero, large - zero
-        return factor, cap * (cap < 4096 * factor)
+        return (cap * math.atanh(factor / cap), cap) if factor < cap < 4096 * factor else (factor, 0)
 
     def logits(self, products: Tensor) -> Tensor:
         """From what the head's matrix and bias give."""

@@ -113,6 +113,6 @@ class _Writer:
             max_new_tokens=count,
             max_length=None,
             pad_token_id=self.lead,
-            sequence_bias={(token,): self.bias for token in self.new if self.bias} or None,
+            sequence_bias={(token,): float(self.bias) for token in self.new if self.bias} or None,
         )
         return list(output[:, longest:].tolist())
