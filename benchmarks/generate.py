@@ -1,6 +1,7 @@
 """Large inputs for the benchmarks.
 
-Usage: generate.py text|line CORPUS COPIES OUTPUT, or generate.py checkpoint TOKENIZER OUTPUT
+Usage: generate.py text|line CORPUS COPIES OUTPUT, or generate.py checkpoint TOKENIZER OUTPUT,
+or generate.py model TOKENIZER WIDTH LAYERS OUTPUT
 """
 
 import json
@@ -47,5 +48,18 @@ def checkpoint(tokenizer: str, output: str) -> None:
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
 
 
+def model(tokenizer: str, width: str, layers: str, output: str) -> None:
+    """A random Llama with a tied head of 262,144 rows."""
+    import torch
+    from transformers import AutoModelForCausalLM, LlamaConfig
+
+    sizes = {"hidden_size": int(width), "intermediate_size": 4 * int(width)}
+    config = LlamaConfig(
+        vocab_size=262_144, num_hidden_layers=int(layers), tie_word_embeddings=True, **sizes
+    )
+    folder = shutil.copytree(tokenizer, output)
+    AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
+
+
 if __name__ == "__main__":
-    {"text": text, "line": line, "checkpoint": checkpoint}[sys.argv[1]](*sys.argv[2:])
+    {f.__name__: f for f in (text, line, checkpoint, model)}[sys.argv[1]](*sys.argv[2:])

@@ -1,4 +1,4 @@
-"""Bits per byte after `embed` and `heal`, and `embed` on a large checkpoint.
+"""Models after `embed` and `heal`, and the time and memory that those take on large ones.
 
 Usage: python benchmarks/models.py [--write] [SECTION ...]
 """
@@ -11,61 +11,102 @@ from pathlib import Path
 from harness import ROOT, TOKENGRAFT, adapt, data, host, measure, plain, publish, run_sections
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-HEAL_MINUTES = 3
-TRIAL_MINUTES = 1
+MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+BIAS = 1
 
 
 def run(*arguments: object) -> dict:
     return measure(TOKENGRAFT, *arguments, "--json", "--quiet").report
 
 
-def quality(scratch: Path) -> None:
-    corpus, adapted = data("train/uk/wikipedia.txt.gz"), scratch / "adapted"
-    adapt("quickstart", adapted, {"prune.tail": 8000})
-    for method in ("mean", "weighted"):
-        run("embed", SMOL, adapted, "--method", method, "-o", scratch / method)
-    models = {
-        "Host": SMOL,
-        "`embed --method mean`": scratch / "mean",
-        "`embed`": scratch / "weighted",
-    }
+def healed(embedded: Path, corpus: Path, *ways: tuple) -> dict:
+    """The models by their labels. A way is the minutes, and then any flags."""
+    models = {"`embed`": embedded}
+    for number, (minutes, *flags) in enumerate(ways):
+        output = embedded.with_name(f"healed{number}")
+        report = run("heal", embedded, corpus, "--minutes", minutes, *flags, "-o", output)
+        command = " ".join(["heal", *flags])
+        models[f"`{command}`, {minutes} min ({report['tokens']:,} tokens)"] = output
+    return models
 
-    def label(how: str, minutes: float, tokens: int) -> str:
-        return f"`embed`, then {how} for {minutes} min ({tokens:,} tokens)"
 
-    script = ROOT / "benchmarks" / "distil.py"
-    taught = measure(
-        sys.executable,
-        script,
-        SMOL,
-        scratch / "weighted",
-        corpus,
-        TRIAL_MINUTES,
-        scratch / "distilled",
-    )
-    models[label("distilling", TRIAL_MINUTES, int(taught.output))] = scratch / "distilled"
-    for minutes in (TRIAL_MINUTES, HEAL_MINUTES):
-        output = scratch / f"healed{minutes}"
-        report = run("heal", scratch / "weighted", corpus, "--minutes", minutes, "-o", output)
-        models[label("`heal`", minutes, report["tokens"])] = output
+def causal(section: str, models: dict, language: str, code: str, lines: int) -> None:
+    own, compare = data(f"eval/{code}.txt"), ["compare", SMOL, *models.values(), "--models"]
+    scores = run(*compare, "--lines", lines, "--text", own, data("eval/eng.txt"))["models"]
+    biased = run(*compare, "--lines", 50, "--text", own, "--new-token-bias", BIAS)["models"]
 
-    texts = [data("eval/ukr.txt"), data("eval/eng.txt")]
-    scores = run("compare", *models.values(), "--models", "--text", *texts)["models"]
+    def written(score: dict) -> str:
+        shares = [score[key] for key in ("new_token_share", "saving_realised")]
+        figures = [f"{score['characters_per_second']:.0f}", f"{score['tokens_per_character']:.3f}"]
+        return " / ".join(figures + [f"{share:.0%}" for share in shares if shares[1] is not None])
+
     rows = [
         [
             name,
-            f"**{uk['bits_per_byte']:.3f}**",
-            f"{en['bits_per_byte']:.3f}",
-            f"{uk['tokens']:,}",
-            f"{uk['characters_per_second']:.0f}",
+            f"**{mine['bits_per_byte']:.3f}**",
+            f"{english['bits_per_byte']:.3f}",
+            written(mine),
+            written(pushed),
         ]
-        for name, uk, en in zip(models, scores[::2], scores[1::2], strict=True)
+        for name, mine, english, pushed in zip(
+            ["Host", *models], scores[::2], scores[1::2], biased, strict=True
+        )
     ]
-    publish(
-        "quality",
-        ["Model", "Ukrainian", "English", "Ukrainian tokens", "Ukrainian characters a second"],
-        rows,
+    publish(section, ["Model", language, "English", "Greedy", f"With a bias of {BIAS}"], rows)
+
+
+def quickstart(scratch: Path) -> None:
+    adapt("quickstart", scratch / "embedded", {"model": SMOL})
+    ways = (3,), (3, "--rows", "script")
+    models = healed(scratch / "embedded", data("train/uk/wikipedia.txt.gz"), *ways)
+    causal("quickstart", models, "Ukrainian", "ukr", 100)
+
+
+def german(scratch: Path) -> None:
+    guard = {"wordfreq": "en", "min_frequency": 1e-6}
+    donor = {"scripts": "Latin", "tokens": 4000, "corpus": [data("train/de")], "guard": [guard]}
+    adapt(
+        "quickstart", scratch / "embedded", {"model": SMOL, "prune.tail": 4000, "donors": [donor]}
     )
+    ways = (10,), (10, "--untie"), (3, "--untie", "--rows", "script")
+    causal("german", healed(scratch / "embedded", data("train/de"), *ways), "German", "deu", 200)
+
+
+def encoder(scratch: Path) -> None:
+    adapt(
+        "qwen3-uk", scratch / "embedded", plain(MINILM, 20_000) | {"host": MINILM, "model": MINILM}
+    )
+    models = healed(scratch / "embedded", data("train/uk"), (5,))
+    models["Shrunk to 80,000 ids, with no new token"] = scratch / "shrunk"
+    adapt("xlmr-shrink", scratch / "shrunk", {"host": MINILM, "model": MINILM})
+    texts = [data("eval/ukr.txt"), data("eval/eng.txt")]
+    scores = run("compare", MINILM, *models.values(), "--models", "--lines", 1012, "--text", *texts)
+    rows = [
+        [name, f"**{own['cosine']:.4f}**", f"{english['cosine']:.4f}", f"{own['found']:.1%}"]
+        for name, own, english in zip(
+            ["Host", *models], scores["encoders"][::2], scores["encoders"][1::2], strict=True
+        )
+    ]
+    publish("encoder", ["Model", "Ukrainian", "English", "Translations found"], rows)
+
+
+def memory(scratch: Path) -> None:
+    rows, adapted = [], scratch / "adapted"
+    adapt("qwen3-uk", adapted, plain("gemma3", 60_000))
+    for width, layers in ((640, 18), (2048, 8)):
+        model, embedded = scratch / f"model{width}", scratch / f"embedded{width}"
+        script = ROOT / "benchmarks" / "generate.py"
+        measure(sys.executable, script, "model", host("gemma3"), width, layers, model)
+        run("embed", model, adapted, "-o", embedded)
+        weights = sum(file.stat().st_size for file in model.glob("*.safetensors")) / 1e9
+        flags = ["--tokens", 1000, "-o", scratch / "healed", "--quiet"]
+        peak = measure(
+            TOKENGRAFT, "heal", embedded, data("train/uk/wikipedia.txt.gz"), *flags
+        ).gigabytes
+        rows.append(
+            [f"{weights:.2f} GB, {width} wide", f"**{peak:.2f} GB**", f"{1.5 * weights + 2:.2f} GB"]
+        )
+    publish("memory", ["Random bf16 weights", "Peak of `heal`", "1.5 × weights + 2 GB"], rows)
 
 
 def large(scratch: Path) -> None:
@@ -89,4 +130,4 @@ def large(scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_sections({f.__name__: f for f in (quality, large)})
+    run_sections({f.__name__: f for f in (quickstart, german, encoder, memory, large)})

@@ -62,8 +62,8 @@ def widening(scratch: Path) -> None:
         add(label, name, donor, data(f"eval/{code}.txt"), {})
     for label, script, code in (("Thai", "Thai", "tha"), ("Burmese", "Myanmar", "mya")):
         first, second = halves(code, scratch)
-        donor = {"scripts": script, "tokens": 2000, "corpus": [first]}
-        add(f"Llama 3.1 grown, {label}", "llama3_1", donor, second, {}, **grown("llama3_1", 2000))
+        donor = {"scripts": script, "tokens": 1500, "corpus": [first]}
+        add(f"Llama 3.1 grown, {label}", "llama3_1", donor, second, {}, **grown("llama3_1", 1500))
     donor = {"scripts": "Cyrillic", "tokens": 60_000, "corpus": [data("train/uk")]}
     label, text = "Qwen3 grown, Ukrainian; widened with `phrases: 0.3`", data("eval/ukr.txt")
     add(label, "qwen3", donor, text, {"phrases": 0.3}, **grown("qwen3", 60_000))

@@ -39,10 +39,11 @@ def assert_promises(
     assert unbuilt(adapted) - added[1].keys() <= unbuilt(host)
 
     drops_unknowns = getattr(before.model, "unk_token", "") is None
+    spelling_of = {index: token for token, index in old.items()}  # `id_to_token` normalizes some
     for text in texts:
         was, now = (t.encode(text, add_special_tokens=False) for t in (before, after))
         old_text, new_text = before.decode(was.ids, False), after.decode(now.ids, False)
-        pieces = list(map(before.id_to_token, was.ids))
+        pieces = list(map(spelling_of.get, was.ids))
         if drops_unknowns and set(text) - set(old_text):
             characters = iter(new_text)
             assert all(character in characters for character in old_text)

@@ -154,7 +154,9 @@ class Network:
         with self.head.register_forward_hook(ramp), torch.no_grad():
             zero, one, large = self.model(**inputs).logits[0, 0, :3].tolist()
         factor, cap = one - zero, large - zero
-        return (cap * math.atanh(factor / cap), cap) if factor < cap < 4096 * factor else (factor, 0)
+        return (
+            (cap * math.atanh(factor / cap), cap) if factor < cap < 4096 * factor else (factor, 0)
+        )
 
     def logits(self, products: Tensor) -> Tensor:
         """From what the head's matrix and bias give."""

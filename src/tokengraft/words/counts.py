@@ -64,6 +64,15 @@ class WordCounts:
         keep[order[np.cumsum(lengths[order]) <= size]] = True
         return self.where(keep)
 
+    def drawn(self, count: int) -> "WordCounts":
+        """A seeded sample of running words, rare ones in their due share."""
+        sums = np.cumsum(self.weights, dtype=np.float64)
+        if not sums[-1:].any():
+            return self
+        lots = np.random.default_rng(0).random(count) * sums[-1]
+        rows, weights = np.unique(np.searchsorted(sums, lots), return_counts=True)
+        return WordCounts(self.take(rows).chunks, weights)
+
     def batches(self, size: int = _BATCH_BYTES) -> Iterator[Weighted]:
         """Chunks and their weights, about `size` bytes at a time."""
         offsets = ragged_rows(self.chunks).offsets
