@@ -7,6 +7,7 @@ from tokengraft.results.inspection import (
     Comparison,
     Coverage,
     Derivation,
+    EncoderScore,
     Explanation,
     ExportReport,
     Lineage,
@@ -29,4 +30,6 @@ from tokengraft.results.surgery import (
     ScriptChange,
     ScriptOffer,
     TrainReport,
+    Widening,
+    WordEntry,
 )

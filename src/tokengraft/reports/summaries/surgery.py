@@ -12,6 +12,7 @@ def _(report: results.AdaptReport) -> Parts:
     yield sources_table(report.sources)
     yield tables.script_table(report.scripts)
     yield from tables.donor_tables(report.donors)
+    yield tables.entry_table(report.donors, most=20)
     yield tables.text_table("Evaluation text", report.texts)
     yield tables.text_table("Built-in probe", report.probe)
     for sample in report.samples[:1]:
@@ -33,11 +34,12 @@ def _(report: results.PlanReport) -> Parts:
     yield tables.cost_table(report.costs)
     yield tables.text_table("Evaluation text, after pruning alone", report.texts)
     yield tables.text_table("Built-in probe, after pruning alone", report.probe)
+    yield tables.widening_table(report.widening)
     yield tables.budget_table(report.budgets)
     yield from report.limits
+    asks = "the tables are for the largest budget," if report.budgets else "the recipe asks for"
     yield (
-        f"{report.slots_on_offer:,} of {report.size:,} slots are on offer, and "
-        f"{'the tables above are for the largest budget,' if report.budgets else 'the recipe asks for'} "
+        f"{report.slots_on_offer:,} of {report.size:,} slots are on offer, and {asks} "
         f"{report.slots_wanted:,}."
     )
 
@@ -77,7 +79,10 @@ def _(report: results.EmbedReport) -> Parts:
 @summary.register
 def _(report: results.HealReport) -> Parts:
     yield (
-        f"Trained {report.rows:,} rows on {report.tokens:,} tokens in {report.minutes:.1f} minutes "
-        f"({report.device}): loss {report.first_loss:.2f} → {report.last_loss:.2f}, in "
+        f"Trained {report.rows + report.surviving_rows:,} rows on {report.tokens:,} tokens in "
+        f"{report.minutes:.1f} minutes ({', '.join([report.device, *report.losses])}): "
+        f"held-out loss {report.held_out_before:.3f} → {report.held_out_after:.3f}, in "
         f"{report.output}."
     )
+    if report.untied:
+        yield "The model has a head of its own now."
