@@ -40,7 +40,7 @@ def taste(donor: Donor, reader: CorpusReader, supply: Supply | None = None) -> W
 def capped_gain(
     donor: Donor, counts: WordCounts, host: Host, held_out: Sequence[HeldOut]
 ) -> list[str]:
-    """A warning for each held-out text in the donor's scripts, or else for a sample of its words."""
+    """A warning for each held-out text in the donor's scripts, or else for some of its words."""
     pipeline = host.vocabulary.pipeline
     if not donor.corpus or cuts_inside_words(pipeline, donor, counts) < _MANY_CUTS:
         return []

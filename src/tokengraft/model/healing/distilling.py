@@ -79,4 +79,4 @@ def _span_means(states: Tensor, lessons: Sequence[Lesson], side: int) -> Tensor:
     start = torch.where(row == row.roll(1), end.roll(1) + 1, 0)
     start[0] = 0
     sums = torch.nn.functional.pad(states.cumsum(1), (0, 0, 1, 0))
-    return (sums[row, end + 1] - sums[row, start]) / (end + 1 - start)[:, None]
+    return torch.div(sums[row, end + 1] - sums[row, start], (end + 1 - start)[:, None])
