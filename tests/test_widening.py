@@ -50,9 +50,9 @@ def test_words_come_through_and_other_text_is_cut_as_before(small_host, recipe, 
     assert count(wide.output) < 0.8 * count(narrow.output)
     assert_promises(host, wide.output, OTHER + HELD_OUT, wide.widened, widened=wide.widened)
     assert "does not run in llama.cpp" in (wide.output / "README.md").read_text()
-    audited = tokengraft.audit(wide.output)
-    assert audited.passed
-    assert audited.statuses == tokengraft.audit(host).statuses
+    # The host was trained under another pattern, so it has dead tokens of its own.
+    audited, before = tokengraft.audit(wide.output), tokengraft.audit(host)
+    assert (audited.dead, audited.undecided) == (before.dead, before.undecided)
 
 
 def test_a_prefix_space_stays_one_space(small_host, recipe, tmp_path):
@@ -143,6 +143,11 @@ def test_plan_gives_both_gains_and_the_cap_is_never_beaten(recipe):
     assert gains.with_percent + 2 < gains.without_percent == pytest.approx(-saved, abs=3)
     (warning,) = [warning for warning in report.warnings if "widen: true" in warning]
     assert saved <= int(warning.split("saves more than ")[1].partition("%")[0]) < saved + 10
+
+
+def test_plan_says_when_its_figures_hold_the_widening(recipe):
+    assert tokengraft.plan(recipe(donor=WIDE)).stage == "after pruning and widening alone"
+    assert tokengraft.plan(recipe(donor=DONOR)).stage == "after pruning alone"
 
 
 @pytest.mark.parametrize(

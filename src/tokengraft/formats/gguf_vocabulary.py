@@ -212,7 +212,7 @@ def write_gguf(vocabulary: Vocabulary, side_files: SideFiles, output: Path) -> N
         )
         if not keys["pre"]:
             raise InexactError(
-                "llama.cpp knows split patterns by name, and has no name for its one"
+                "llama.cpp knows split patterns by name, and has none for this pattern"
             )
     else:
         spacing = Spacing.of(vocabulary)

@@ -143,6 +143,6 @@ def plan_page(report: PlanReport) -> str:
             tables.budget_table(budgets),
             tables.widening_table(report.widening),
             tables.offer_table(report),
-            tables.text_table("Evaluation text, after pruning alone", report.texts),
+            tables.text_table(f"Evaluation text, {report.stage}", report.texts),
         ],
     )

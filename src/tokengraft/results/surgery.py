@@ -146,6 +146,12 @@ class PlanReport(Report):
     limits_hold: bool = True
     widening: list[Widening] = field(default_factory=list)  # for donors whose words are cut
     budgets: list[BudgetOutcome] = field(default_factory=list)
+    widened: list[str] = field(default_factory=list)  # scripts that `texts` has cut in the new way
+
+    @property
+    def stage(self) -> str:
+        """What was done to the host before `texts` and `probe` were measured."""
+        return "after pruning and widening alone" if self.widened else "after pruning alone"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -69,6 +69,7 @@ def preview(
         cost_curve=estimated_cost_curve(surveyed, wanted),
         limits=limits,
         limits_hold=hold,
+        widened=sorted(host.widened),
         probe=[measure(name, lines) for name, lines in PROBE.items()],
         scripts=_offers(vocabulary, [*offer.order, *offer.beyond], script_of_victim, costs),
     )

@@ -32,8 +32,8 @@ def _(report: results.AdaptReport) -> Parts:
 def _(report: results.PlanReport) -> Parts:
     yield tables.offer_table(report)
     yield tables.cost_table(report.costs)
-    yield tables.text_table("Evaluation text, after pruning alone", report.texts)
-    yield tables.text_table("Built-in probe, after pruning alone", report.probe)
+    yield tables.text_table(f"Evaluation text, {report.stage}", report.texts)
+    yield tables.text_table(f"Built-in probe, {report.stage}", report.probe)
     yield tables.widening_table(report.widening)
     yield tables.budget_table(report.budgets)
     yield from report.limits
