@@ -23,6 +23,16 @@ def test_allowed_signs_join_letters_and_numbers_keep_their_ids(small_host, recip
     assert_promises(small_host(kind), signs.output, ["2016 16_2 __ 216"], ["Latin"])
 
 
+@pytest.mark.parametrize("guard", [[], [{"wordfreq": "en", "min_frequency": 1e-4}]])
+def test_a_word_list_guards_its_words_beside_a_hyphen(small_host, recipe, guard):
+    corpus = " ".join(f"non-{name} {name}-based" for name in NAMES * 30)
+    donor = CODE | {"corpus": [{"text": corpus}], "guard": guard, "tokens": 20}
+    output = tokengraft.adapt(recipe("fallback", donor, prune={"keep": {"Han": 0.1}})).output
+    english = ["a non-human", "home-based"]
+    same = hosts.ids_of(output, english) == hosts.ids_of(small_host("fallback"), english)
+    assert same == bool(guard)
+
+
 def test_a_sign_at_which_the_host_cuts_gets_a_warning(recipe):
     report = tokengraft.adapt(recipe("bytes", CODE | {"allow": ["digits"], "tokens": 5}))
     assert any("always cuts there" in warning for warning in report.warnings)

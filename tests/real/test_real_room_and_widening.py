@@ -49,3 +49,14 @@ def test_placeholders_alone_change_no_other_text(tmp_path):
     report = tokengraft.adapt(recipe, tmp_path / "out")
     assert len(report.placeholders) == report.replaced > 6000
     assert_every_loader_agrees(host, report.output, "ukr")
+
+
+def test_a_kept_language_keeps_its_acronyms_and_compounds(tmp_path):
+    host, kept = outside.host("xlmr"), {"keep_languages": ["en", "uk"]}
+    output = tokengraft.adapt({"host": host, "size": 80_000, "prune": kept}, tmp_path / "o").output
+    before, after = map(hosts.engine_of, (host, output))
+    words = 'The UN said: "The home-based DNA test". США та ООН'
+    assert after.encode(words).tokens == before.encode(words).tokens
+    for lines in map(outside.eval_lines, ("eng", "ukr")):
+        old, new = (sum(map(len, engine.encode_batch(lines))) for engine in (before, after))
+        assert new <= 1.005 * old

@@ -14,6 +14,9 @@ from tokengraft.words.wordfreq_lists import as_written, list_code
 NOMINAL_WORDS = 10_000_000  # the size of a list that gives only relative frequencies
 # Below this a list is full of typos and foreign words, among them those of the donor's relatives.
 GUARDED_FREQUENCY = 1e-7
+# Of a kept language's words: as they mostly stand (some 60,000 in English), in any case, and quoted.
+_KEPT, _KEPT_IN_ANY_CASE, _KEPT_QUOTED = 3e-7, 3e-6, 3e-5
+_HYPHENATED = 1e-7  # the least frequency of a form that is also taken with a hyphen
 _RESOLUTION = 10_000  # keeps rare words' rare forms above zero in whole numbers
 # The shares of a word's uses: after a space, capitalised, and each of those with no space before.
 _SHARES = (0.83, 0.12, 0.02, 0.03)
@@ -47,7 +50,22 @@ def wordfreq_counts(
     rarest = weights.min(initial=1e18)
     words, weights = as_written((words, weights), language)
     counts = _in_context(words, weights, True, every_form, code)
+    if every_form:
+        counts = WordCounts.added([counts, *_hyphenated(counts)])
     return _without_rare_forms(counts, rarest, every_form), NOMINAL_WORDS
+
+
+def kept_words(language: str) -> WordCounts:
+    """For `keep_languages`. A list is in lower case, but text also has `DNA` and `home-based`."""
+    usual, cased, common = (
+        wordfreq_counts(language, every_form, frequency)[0]
+        for every_form, frequency in (
+            (False, _KEPT),
+            (True, _KEPT_IN_ANY_CASE),
+            (False, _KEPT_QUOTED),
+        )
+    )
+    return WordCounts.added([usual, cased, common.prefixed('"')])
 
 
 def listed_counts(entries: Mapping[str, float], every_form: bool) -> tuple[WordCounts, int]:
@@ -87,6 +105,14 @@ def _in_context(
         forms, shares = [*forms, _glued(space, upper), upper], [*shares, 0.001, 0.001]
     all_weights = np.concatenate([weights * share for share in shares])
     return WordCounts.added([WordCounts(pa.concat_arrays(forms), np.ceil(all_weights))])
+
+
+def _hyphenated(counts: WordCounts) -> tuple[WordCounts, WordCounts]:
+    """wordfreq cuts at hyphens, so its lists have neither `non-` nor `-based`."""
+    common = counts.where(counts.weights >= _HYPHENATED * NOMINAL_WORDS * _RESOLUTION)
+    rarely = WordCounts(common.chunks, np.ceil(common.weights / 1000))
+    hyphen = pa.scalar("-", pa.large_string())
+    return WordCounts(_glued(rarely.chunks, hyphen), rarely.weights), rarely.prefixed("-")
 
 
 def _without_rare_forms(counts: WordCounts, rarest: float, every_form: bool) -> WordCounts:

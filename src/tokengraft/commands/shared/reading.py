@@ -27,10 +27,9 @@ from tokengraft.surgery.host import Host, check_host
 from tokengraft.surgery.survey import Hints, Survey, pruning_rules, survey
 from tokengraft.surgery.widening import Widened, check_guards, widen
 from tokengraft.vocab import Pipeline
-from tokengraft.words.forms import wordfreq_counts
+from tokengraft.words.forms import kept_words
 from tokengraft.words.hygiene import spelling_warnings
 
-_KEPT_FREQUENCY = 3e-7  # of the words of `keep_languages`: some 60,000 in English
 _MEMORY_PER_SAMPLE_BYTE = 24
 _SMALL_CORPUS_BYTES = 200_000_000
 
@@ -71,7 +70,7 @@ def read_survey(
     lists = [*(donor.guard for donor in recipe.donors), rules.protect_text]
     read = [[read_kept(source, reader, host.engine) for source in sources] for sources in lists]
     *guards, protected = ([counts for counts, _, _ in sources] for sources in read)
-    protected += [wordfreq_counts(code, False, _KEPT_FREQUENCY)[0] for code in rules.keep_languages]
+    protected += map(kept_words, rules.keep_languages)
     used = {token for _, tokens, _ in chain(*read) for token in tokens}
     grafted = grafted_ids(loaded.changes, loaded.vocabulary, loaded.name)
     hints = Hints(guards, protected, used, untrained, grafted, [*usage, *cared])
