@@ -6,6 +6,7 @@ import pytest
 import wordfreq
 from support import hosts, text
 from support.promises import assert_promises
+from tokenizers import AddedToken
 from transformers import AutoTokenizer
 
 import tokengraft
@@ -157,6 +158,20 @@ def test_another_size(recipe, reserving, kind, change):
         assert hosts.ids_of(report.output, LATIN + GREEK) == hosts.ids_of(host, LATIN + GREEK)
     else:
         assert changes["id_map"] == {str(old[token]): new[token] for token in old.keys() & new}
+
+
+@pytest.mark.parametrize("kind", hosts.KINDS)
+def test_growing_never_lets_a_whole_word_token_into_words(recipe, small_host, tmp_path, kind):
+    engine = hosts.engine_of(small_host(kind))
+    engine.add_tokens([AddedToken("daw", single_word=True)])
+    host = hosts.save(json.loads(engine.to_str()), tmp_path / "host")
+    grown = recipe(kind, {"tokens": 20}, host=host, size=engine.get_vocab_size() + 20, prune={})
+    if kind in ("unigram", "wordpiece", "lookup"):
+        with pytest.raises(InputError, match="'daw' matches only as a whole word"):
+            tokengraft.adapt(grown)
+    else:
+        lines = ["dawn daw7 daw"]
+        assert hosts.ids_of(tokengraft.adapt(grown).output, lines) == hosts.ids_of(host, lines)
 
 
 def test_a_smaller_size_needs_no_donor(small_host):

@@ -1,5 +1,7 @@
 """Running a frozen model in little more memory than its weights take."""
 
+import ctypes
+import platform
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
@@ -12,6 +14,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 _BLOCK_VALUES = 1 << 22
+_HAS_GLIBC = platform.libc_ver()[0] == "glibc"
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -70,6 +73,21 @@ def recomputed(function: Callable[..., Any], *arguments: Any, **keywords: Any) -
     if not torch.is_grad_enabled():
         return function(*arguments, **keywords)
     return checkpoint(function, *arguments, use_reentrant=False, **keywords)
+
+
+def in_little_memory(function: Callable[..., Any], inputs: torch.Tensor, *others: Any) -> Any:
+    """`recomputed`, for one of many large blocks.
+
+    What the last block freed goes back to the system first. glibc's heap would keep it in pieces
+    too small for the next one, and grow by a gigabyte over a large head.
+    """
+
+    def released(*arguments: Any) -> Any:
+        if inputs.is_cpu and _HAS_GLIBC:
+            ctypes.CDLL(None).malloc_trim(0)
+        return function(*arguments)
+
+    return recomputed(released, inputs, *others)
 
 
 def checkpoint_activations(layers: Iterable[nn.Module]) -> None:

@@ -6,6 +6,8 @@ from itertools import chain, count
 
 import numpy as np
 
+from tokengraft.errors import InputError
+from tokengraft.unicode.display import visible
 from tokengraft.vocab import IdPlan, Vocabulary
 
 
@@ -34,6 +36,7 @@ def settle(host: Vocabulary, grown: Vocabulary, pruned: Sequence[int]) -> tuple[
         return grown.renumbered(of_grown, size), plan
     if not within_model:
         # The engine numbers added tokens from the model's end, unless the model lists them too.
+        _check_listing(grown)
         listed = [token is not None for token in grown.tokens]
         scores = np.where(listed, grown.scores, host.scores.min())
         grown = replace(grown, tokens=grown.spellings, scores=scores)
@@ -45,3 +48,19 @@ def settle(host: Vocabulary, grown: Vocabulary, pruned: Sequence[int]) -> tuple[
     return replace(
         settled, pipeline=pipeline.with_settings(added_tokens=added, model=options)
     ), plan
+
+
+def _check_listing(vocabulary: Vocabulary) -> None:
+    """Inside a word, a `single_word` token's text goes to the model, which must not know it."""
+    if vocabulary.is_plain_bpe and not vocabulary.looks_up_words:
+        return  # no merge builds it
+    for added in vocabulary.added_tokens:
+        text = added["content"]
+        unlisted = added.get("single_word") and text not in vocabulary.ids
+        if unlisted and any(text in piece for piece in vocabulary.pipeline.spellings(text)):
+            raise InputError(
+                f"The host's added token '{visible(text)}' matches only as a whole word. To keep "
+                "its id beside a new size or a spent placeholder, the model would have to list "
+                "it, and would then use it inside words too. Remove `size`, `reserved` and "
+                "`special_tokens`, or its single_word in the host."
+            )

@@ -1,5 +1,6 @@
 """Next-token loss a block of the vocabulary at a time, so that whole logits never exist."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 
 from tokengraft.model.healing.rows import Rows, RowsOf
-from tokengraft.model.memory import product, recomputed
+from tokengraft.model.memory import in_little_memory, product
 
 _BLOCK_LOGITS = 1 << 22
 _KEPT_LOGITS = 1 << 25  # beyond this, blocks are computed again for the gradient
@@ -43,7 +44,7 @@ class Head:
 
     def _call(self, states: int) -> Callable[..., Any]:
         is_large = states * len(self.bias) > _KEPT_LOGITS or len(self._rows.blocks) > 1
-        return recomputed if is_large else lambda function, *arguments: function(*arguments)
+        return in_little_memory if is_large else operator.call
 
     def states(self, hidden: Tensor, targets: Tensor) -> States:
         matrix, step = self._rows.output, max(_BLOCK_LOGITS // len(hidden), 1)

@@ -1,9 +1,10 @@
 """A loaded model with its text: what the stages share, and the held-out loss that judges them."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, reduce
 from operator import add
+from typing import Any
 
 import numpy as np
 import torch
@@ -83,8 +84,23 @@ class Healer:
                 (side, self.distiller.lessons(lines[at : at + _LINES_PER_BATCH], frame))
                 for side, frame in sides
             ]
-            for at in range(0, len(lines), _LINES_PER_BATCH)[: 2 * self.sample_batches]
+            for at in range(0, len(lines), _LINES_PER_BATCH)[: 2 * _HELD_OUT_BATCHES]
         ]
+
+    def _held_out_errors(self) -> Iterator[float]:
+        batches = self._held_out_lessons[: 2 * self.sample_batches]
+        for pair in (batches[at : at + 2] for at in range(0, len(batches), 2)):
+            yield float(np.mean([self.error(batch, self.rows.inputs).item() for batch in pair]))
+
+    def _for_a_while(self, batches: Iterable[Any]) -> list[Any]:
+        """As many as a few seconds give. Later checks then take no more."""
+        started, taken = time.monotonic(), []
+        for batch in batches:
+            taken.append(batch)
+            if time.monotonic() - started > _HELD_OUT_SECONDS:
+                self.sample_batches = len(taken)
+                break
+        return taken
 
     @torch.no_grad()
     def survey(self, sample_batches: int) -> float:
@@ -93,15 +109,10 @@ class Healer:
         A slow device takes a smaller sample, unless an earlier run of this job has set its size.
         """
         self.sample_batches = sample_batches or _HELD_OUT_BATCHES
+        sized: Callable[..., list[Any]] = list if sample_batches else self._for_a_while
         if not self.network.head:
-            return self.held_out_loss()
-        started, parts = time.monotonic(), list[States]()
-        for states in self._held_out_states():
-            parts.append(states)
-            if not sample_batches and time.monotonic() - started > _HELD_OUT_SECONDS:
-                self.sample_batches = len(parts)
-                break
-        own, rows = reduce(add, parts), self.rows
+            return float(np.mean(sized(self._held_out_errors())))
+        own, rows = reduce(add, sized(self._held_out_states())), self.rows
         writes = self.network.kind == "causal" and self.sample_batches == _HELD_OUT_BATCHES
         lead, new = list(self.decoder_frame[0]), list(self.job.changes.pieces)
         others = self._batches(other_text(self.network, self._engine, lead, new, writes))
@@ -112,9 +123,7 @@ class Healer:
         given, derived = (
             self.head.nats(own, each).mean().item() for each in (rows.outputs, closed)
         )
-        self.closed_form = (
-            closed if derived < given else None
-        )  # rows that were healed may be better
+        self.closed_form = closed if derived < given else None  # healed rows may be better
         return self._with_errors(given)
 
     @torch.no_grad()
@@ -128,8 +137,8 @@ class Healer:
     def _with_errors(self, nats: float) -> float:
         if self.network.kind == "causal" or "distil" not in self.job.stages:
             return nats
-        errors = [self.error(batch, self.rows.inputs).item() for batch in self._held_out_lessons]
-        return nats + float(np.mean(errors)) * (NATS_PER_ERROR if self.network.head else 1.0)
+        error = float(np.mean([*self._held_out_errors()]))
+        return nats + error * (NATS_PER_ERROR if self.network.head else 1.0)
 
     def error(self, batch: Sequence[tuple[bool, list[Lesson]]], rows_of: RowsOf) -> Tensor:
         losses = (self.distiller.decoder_loss, self.distiller.encoder_loss)
