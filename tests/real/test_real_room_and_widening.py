@@ -60,3 +60,10 @@ def test_a_kept_language_keeps_its_acronyms_and_compounds(tmp_path):
     for lines in map(outside.eval_lines, ("eng", "ukr")):
         old, new = (sum(map(len, engine.encode_batch(lines))) for engine in (before, after))
         assert new <= 1.005 * old
+
+
+def test_each_budget_of_a_plan_costs_what_its_own_plan_says():
+    donor = {"scripts": "Cyrillic", "corpus": {"wordfreq": "uk", "min_frequency": 1e-5}}
+    recipe = {"host": outside.host("smol"), "prune": {"least_harm": True}, "donors": [donor]}
+    smaller, _ = tokengraft.plan(recipe, budgets=[3000, 6000]).budgets
+    assert smaller.costs == tokengraft.plan(recipe | {"tokens": 3000}).costs

@@ -18,6 +18,7 @@ from tokengraft.vocab import Vocabulary
 REST, NAMED = "tail", "remove"
 _DEMANDED, _FREE, _SPARED_SCRIPT, _RARE, _LETTER = range(5)  # the order in which victims go
 _SHORTLIST = 1.5  # times the tokens needed
+_SHORTEST_LIST = 50_000  # so that a small budget takes the first victims of a larger one
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ def make_offer(
         could_go = np.flatnonzero(~host.graph.with_parts(~spare))
         by_price = could_go[np.lexsort((steering.first_prices()[could_go], tiers[could_go]))]
         needed = max(needed, int((tiers == _DEMANDED).sum()))
-        spare[by_price[int(_SHORTLIST * needed) + 2000 :]] = False
+        spare[by_price[max(int(_SHORTLIST * needed) + 2000, _SHORTEST_LIST) :]] = False
         order = list(islice(host.graph.peel(spare, price, take), needed))
         beyond = np.setdiff1d(could_go, order).tolist() if len(order) == needed else []
     else:
