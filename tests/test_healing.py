@@ -111,6 +111,11 @@ def test_heal_trains_against_no_head_that_was_made_up(tiny_model, adapted, corpu
 def test_an_interrupted_heal_resumes_to_the_same_weights(
     tiny_model, adapted, corpus, tmp_path, step, keys
 ):
+    embedded = tokengraft.embed(tiny_model(), adapted, tmp_path / "embedded").output
+    assert_resumes(embedded, corpus, tmp_path, step, keys)
+
+
+def assert_resumes(embedded, corpus, tmp_path, step, keys):
     class Interrupts(Progress):
         def show(self, name, total):
             calls = []
@@ -122,7 +127,6 @@ def test_an_interrupted_heal_resumes_to_the_same_weights(
 
             return nullcontext(advance)
 
-    embedded = tokengraft.embed(tiny_model(), adapted, tmp_path / "embedded").output
     with pytest.raises(KeyboardInterrupt):
         tokengraft.heal(
             embedded, corpus, tmp_path / "resumed", tokens=4000, **keys, progress=Interrupts()
@@ -231,6 +235,12 @@ def other_model(small_host, tmp_path, name, model_class, **settings):
 
 
 SIZES = {"vocab_size": 1104, "hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 2}
+
+
+def test_an_interrupted_encoder_resumes_to_the_same_weights(small_host, adapted, corpus, tmp_path):
+    model = other_model(small_host, tmp_path, "Bert", "Model", **SIZES, num_hidden_layers=2)
+    embedded = tokengraft.embed(model, adapted, tmp_path / "embedded").output
+    assert_resumes(embedded, corpus, tmp_path, 6, {})
 
 
 @pytest.mark.parametrize("model_class", ["Model", "ForMaskedLM"])

@@ -102,7 +102,10 @@ class Change(nn.Module):
     With `sparse`, a step touches only the rows that it met.
     """
 
-    def __init__(self, pieces: Pieces, basis: Tensor, rates: Rates, sparse: bool) -> None:
+    def __init__(
+        self, pieces: Pieces, basis: Tensor, rates: Rates, sparse: bool, *others: nn.Module
+    ) -> None:
+        """`others` are further networks from slots to changes."""
         super().__init__()
         self._pieces, self._basis, self._rates, self._sparse = pieces, basis, rates, sparse
         tokens = len(pieces.lengths)
@@ -110,7 +113,7 @@ class Change(nn.Module):
         self.shared = nn.Parameter(torch.zeros(pieces.parts - tokens, len(basis)))
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)
-            self.network = _PieceNetwork(pieces, rates.hidden)
+            self.networks = nn.ModuleList([_PieceNetwork(pieces, rates.hidden), *others])
         self.to(basis.device)
         tables = [
             {"params": [self.own], "peak": rates.own},
@@ -121,7 +124,7 @@ class Change(nn.Module):
             if sparse
             else torch.optim.Adam(tables, betas=(0.9, 0.99), fused=True),
             torch.optim.Adam(
-                [{"params": self.network.parameters(), "peak": rates.network}], betas=(0.9, 0.99)
+                [{"params": self.networks.parameters(), "peak": rates.network}], betas=(0.9, 0.99)
             ),
         ]
 
@@ -131,12 +134,13 @@ class Change(nn.Module):
         shared = functional.embedding_bag(
             groups, self.shared, mode="sum", sparse=sparse, padding_idx=0
         )
-        result: Tensor = (own + shared) @ self._basis + self._rates.reach * self.network(slots)
+        learned = sum(network(slots) for network in self.networks)
+        result: Tensor = (own + shared) @ self._basis + self._rates.reach * learned
         return result
 
     def step(self, pace: float) -> None:
         """One update, unless the gradient overflowed."""
-        gradients = [p.grad for p in self.network.parameters() if p.grad is not None]
+        gradients = [p.grad for p in self.networks.parameters() if p.grad is not None]
         is_sound = all(gradient.isfinite().all() for gradient in gradients)
         for optimizer in self._optimizers:
             for group in optimizer.param_groups:

@@ -50,10 +50,11 @@ class Distiller:
         with torch.no_grad():
             theirs = self._network.encoded(teacher).float()
         ours = self._network.encoded(student).float()
-        whole = _error(
+        cosines = torch.cosine_similarity(
             pooled(ours, student.mask, self._pooling), pooled(theirs, teacher.mask, self._pooling)
         )
-        return whole + _SPANS * _error(
+        # The spans' error holds the vectors' lengths.
+        return 2 * (1 - cosines.mean()) + _SPANS * _error(
             _span_means(ours, lessons, 0), _span_means(theirs, lessons, 1)
         )
 

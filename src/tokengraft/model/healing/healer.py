@@ -41,6 +41,7 @@ class Healer:
         self.encoder_frame = frame_of(self._engine)
         self.decoder_frame: Frame = (_lead(network, job.tokenizer), ())
         self.sample_batches = _HELD_OUT_BATCHES
+        self.senses: torch.nn.Module | None = None
 
     @cached_property
     def head(self) -> Head:

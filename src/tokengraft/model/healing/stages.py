@@ -10,15 +10,17 @@ from torch import Tensor
 from tokengraft.model.healing.changes import Change, Rates
 from tokengraft.model.healing.healer import Healer
 from tokengraft.model.healing.rows import RowsOf
+from tokengraft.model.healing.teacher import Lesson
 
 _DISTILLED = Rates(own=0.06, shared=0.02, network=0.002, hidden=256)
-_ENCODED = Rates(own=0.08, shared=0.02, network=0.002, hidden=256)
+_ENCODED = Rates(own=0.08, shared=0.02, network=0.0015, hidden=256)
 _READ = Rates(own=0.01, shared=0.003, network=0.001, reach=0.3)
 _WRITTEN = Rates(own=0.0001, shared=0.0003, network=0.002, reach=0.3)
 _CONSTANT_STEP = 40.0  # a level is learned this much faster than a direction
 _TIED_PULL = 0.1  # the weight of a tied row's error as an output row
 _DECODER_SNIPPETS, _DECODER_REACH, _SNIPPETS_IN_ROW = 20, 1, 5
 _ENCODER_SNIPPETS, _ENCODER_REACH = 16, 3
+_STEPS_IN_DRAW = 32
 _OTHER_STATES = 64
 
 
@@ -56,9 +58,10 @@ class Distil(Stage):
     def __init__(self, healer: Healer, is_first: bool) -> None:
         super().__init__(healer, is_first)
         rates = _DISTILLED if healer.network.head else _ENCODED
-        self._change = Change(self._rows.pieces, self._rows.input_basis(), rates, sparse=True)
+        senses = [healer.senses] if healer.senses else []
+        self._change = Change(self._rows.pieces, self._rows.input_basis(), rates, True, *senses)
         self.changes = {"input": self._change}
-        job = healer.job
+        job, self._drawn = healer.job, dict[int, list[Lesson]]()
         self._snippets = healer.text.around(np.array([*job.changes.pieces.keys() - job.unknown]))
 
     def inputs(self, slots: Tensor) -> Tensor:
@@ -71,12 +74,21 @@ class Distil(Stage):
     def outputs(self, slots: Tensor) -> Tensor:
         return self._start_of_outputs(slots)
 
+    def _of_like_length(self, step: int, count: int) -> list[Lesson]:
+        """Snippets are drawn for several steps and sorted, since padding costs as much as text."""
+        (draw, turn), healer = divmod(step, _STEPS_IN_DRAW), self._healer
+        if draw not in self._drawn:
+            texts = self._snippets(draw, count * _STEPS_IN_DRAW, _ENCODER_REACH)
+            lessons = healer.distiller.lessons(texts, healer.encoder_frame)
+            self._drawn = {draw: sorted(lessons, key=lambda x: (len(x.student), len(x.teacher)))}
+        start = count * np.random.default_rng(draw).permutation(_STEPS_IN_DRAW)[turn]
+        return self._drawn[draw][start : start + count] or self._drawn[draw][-count:]
+
     def loss(self, step: int, tokens: int) -> tuple[Tensor, np.ndarray]:
         healer, batch = self._healer, []
         scale = healer.shape.rows * healer.shape.length / 384  # of a CPU's batch
         if healer.network.reads:
-            texts = self._snippets(step, max(int(_ENCODER_SNIPPETS * scale), 1), _ENCODER_REACH)
-            batch.append((True, healer.distiller.lessons(texts, healer.encoder_frame)))
+            batch.append((True, self._of_like_length(step, max(int(_ENCODER_SNIPPETS * scale), 1))))
         if healer.network.head:
             texts = self._snippets(step, max(int(_DECODER_SNIPPETS * scale), 1), _DECODER_REACH)
             rows = range(0, len(texts), _SNIPPETS_IN_ROW)  # which then share one leading token

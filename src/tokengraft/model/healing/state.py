@@ -37,6 +37,7 @@ class Run:
     last_losses: list[float] = field(default_factory=list)
     stage: int = 0  # how many are over
     stage_steps: int = 0
+    sense_rounds: int = 0  # that an encoder had time for
     sample_batches: int = 0  # of held-out text; the first look sets this
     held_out: list[float] = field(default_factory=list)  # at the start, and after each stage
     kept: list[str] = field(default_factory=list)  # the losses of the stages that stand

@@ -10,12 +10,14 @@ import torch
 
 from tokengraft.model.healing.changes import groups_of
 from tokengraft.model.healing.healer import Healer
+from tokengraft.model.healing.senses import Senses
 from tokengraft.model.healing.stages import STAGES, Stage
 from tokengraft.model.healing.state import Budget, Run, StateFile
 from tokengraft.progress import Advance
 
 _SECONDS_BETWEEN_SAVES = 45
 _WARM_UP_STEPS = 6
+_SHARE_FOR_SENSES = 0.3  # of the minutes, at most
 _MOST_VALUES_WITH_MOMENTS = 1 << 24  # beyond that, a resumed run gathers the moments anew
 
 
@@ -76,6 +78,8 @@ class Training:
         edges = [0.0, *self.stages.values()]
         while (number := self.run.stage) < len(self.stages):
             loss = list(self.stages)[number]
+            if not self._healer.network.head:
+                self._read_senses(advance)
             stage = STAGES[loss](self._healer, not self.run.kept)
             if self._is_underway:
                 self._restore(stage)
@@ -85,6 +89,16 @@ class Training:
             )
             self._is_underway = False
             del stage
+
+    def _read_senses(self, advance: Advance) -> None:
+        """The time comes out of the budget, once."""
+        run, budget, started = self.run, self._budget, time.monotonic()
+        seconds = 60 * (budget.minutes * _SHARE_FOR_SENSES if budget.minutes else 1)
+        self._healer.senses = senses = Senses(self._healer, run.sense_rounds, seconds)
+        if not run.sense_rounds:
+            spent, run.sense_rounds = budget.spent(run), senses.rounds
+            run.seconds += min(time.monotonic() - started, 2 * seconds)
+            advance(budget.spent(run) - spent)
 
     def _train(self, stage: Stage, start: float, end: float, advance: Advance) -> None:
         run, budget, saved_at = self.run, self._budget, time.monotonic()
