@@ -13,7 +13,8 @@ from tokengraft.model.healing.rows import RowsOf
 from tokengraft.model.healing.teacher import Lesson
 
 _DISTILLED = Rates(own=0.06, shared=0.02, network=0.002, hidden=256)
-_ENCODED = Rates(own=0.08, shared=0.02, network=0.0015, hidden=256)
+# An encoder's rows start closer, from their senses. Twice these rates undo that in a long run.
+_ENCODED = Rates(own=0.03, shared=0.008, network=0.0006, hidden=256)
 _READ = Rates(own=0.01, shared=0.003, network=0.001, reach=0.3)
 _WRITTEN = Rates(own=0.0001, shared=0.0003, network=0.002, reach=0.3)
 _CONSTANT_STEP = 40.0  # a level is learned this much faster than a direction
