@@ -32,13 +32,14 @@ def healed(embedded: Path, corpus: Path, *ways: tuple) -> dict:
 
 def causal(section: str, models: dict, language: str, code: str, lines: int) -> None:
     own, compare = data(f"eval/{code}.txt"), ["compare", SMOL, *models.values(), "--models"]
-    scores = run(*compare, "--lines", lines, "--text", own, data("eval/eng.txt"))["models"]
+    scores = run(*compare, "--lines", lines, "--text", own)["models"]
+    in_english = run(*compare, "--lines", 100, "--text", data("eval/eng.txt"))["models"]
     biased = run(*compare, "--lines", 50, "--text", own, "--new-token-bias", BIAS)["models"]
 
     def written(score: dict) -> str:
         shares = [score[key] for key in ("new_token_share", "saving_realised")]
         figures = [f"{score['characters_per_second']:.0f}", f"{score['tokens_per_character']:.3f}"]
-        return " / ".join(figures + [f"{share:.0%}" for share in shares if shares[1] is not None])
+        return " / ".join(figures + [f"{share:z.0%}" for share in shares if shares[1] is not None])
 
     rows = [
         [
@@ -49,7 +50,7 @@ def causal(section: str, models: dict, language: str, code: str, lines: int) -> 
             written(pushed),
         ]
         for name, mine, english, pushed in zip(
-            ["Host", *models], scores[::2], scores[1::2], biased, strict=True
+            ["Host", *models], scores, in_english, biased, strict=True
         )
     ]
     publish(section, ["Model", language, "English", "Greedy", f"With a bias of {BIAS}"], rows)

@@ -82,7 +82,7 @@ def comparison_tables(report: Comparison) -> list[Table]:
             m.text,
             f"{m.characters_per_second:.0f}",
             f"{m.new_token_share:.0%}",
-            shown(m.saving_realised, ".0%"),
+            shown(m.saving_realised, "z.0%"),
         )
         for m in report.models
     ]
