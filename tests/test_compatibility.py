@@ -22,7 +22,7 @@ def facts(request, tmp_path, monkeypatch):
     """The working directory is a copy of what that release stored."""
     shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
     for path in tmp_path.rglob("*.yaml"):
-        path.write_text(path.read_text().replace(store.ROOT_MARK, str(tmp_path)))
+        store.replace_in_output(path, store.ROOT_MARK, str(tmp_path))
     for manifest in tmp_path.glob("*/tokengraft.json"):
         manifest.touch()
     monkeypatch.chdir(tmp_path)
@@ -59,9 +59,11 @@ def test_baselines_and_rank_files_open(facts):
 
 
 def test_changes_give_the_same_rows(facts):
-    tokengraft.embed("host", "adapted", "again")
-    old, new = (load_file(f"{folder}/model.safetensors") for folder in ("embedded", "again"))
-    assert all(new[name] == pytest.approx(old[name], abs=1e-6) for name in old)
+    stored = {"adapted": "embedded", "shrunk": "shrunk-embedded"}
+    for adapted in filter(os.path.exists, stored):  # 0.1.0 could not shrink
+        again = tokengraft.embed("host", adapted, "again").output
+        old, new = (load_file(f"{folder}/model.safetensors") for folder in (stored[adapted], again))
+        assert all(new[name] == pytest.approx(old[name], abs=1e-6) for name in old)
 
 
 def test_healing_resumes(facts):

@@ -5,6 +5,7 @@ Usage: PYTHONPATH=RELEASE/src:tests python tests/released/store.py tests/release
 
 import contextlib
 import dataclasses
+import hashlib
 import inspect
 import io
 import json
@@ -49,14 +50,19 @@ def interface():
 
 
 class StopsHealing(Progress):
+    """Interrupts the run once this share of its budget is spent."""
+
+    def __init__(self, share):
+        super().__init__()
+        self.left = share
+
     @contextlib.contextmanager
     def show(self, name, total):
-        calls = []
-
         def advance(amount):
-            calls.append(amount)
-            if name == "heal" and len(calls) == 3:
-                raise KeyboardInterrupt
+            if name == "heal":
+                self.left -= amount
+                if self.left < 0:
+                    raise KeyboardInterrupt
 
         yield advance
 
@@ -77,13 +83,30 @@ def store():
     tokengraft.export("adapted", "tiktoken", "ranks")
     tokengraft.init("host", "crh-Cyrl", "starter.yaml", corpus=["text.txt"])
     Path("baseline.json").write_text(tokengraft.audit("adapted").to_json())
-    with contextlib.suppress(KeyboardInterrupt):
-        tokengraft.heal("embedded", "text.txt", "healed", tokens=600, progress=StopsHealing())
+    tokengraft.adapt(
+        {"host": "host", "size": 390, "prune": {"tail": 30}, "tokens": 10, "donors": [donor]},
+        "shrunk",
+    )
+    tokengraft.embed("host", "shrunk", "shrunk-embedded")
+    with contextlib.suppress(KeyboardInterrupt):  # in the second stage, so that both files exist
+        tokengraft.heal("embedded", "text.txt", "healed", tokens=600, progress=StopsHealing(0.6))
     facts |= {"ids": tokengraft.explain("adapted", SENTENCE).ids, "interface": sorted(interface())}
     Path("facts.json").write_text(json.dumps(facts))
-    Path("adapted/report.html").write_text("")  # nothing reads it
-    for path in [*Path().rglob("*.yaml"), Path("adapted/report.json")]:
-        path.write_text(path.read_text().replace(str(Path.cwd()), ROOT_MARK))
+    for page in Path().rglob("report.html"):
+        page.unlink()  # nothing reads it, and a deleted file is no change
+    for path in [*Path().rglob("*.yaml"), *Path().rglob("report.json")]:
+        replace_in_output(path, str(Path.cwd()), ROOT_MARK)
+
+
+def replace_in_output(path, old, new):
+    """Replace text in a file, and its hash in the record of its folder."""
+    before = path.read_bytes()
+    after = before.replace(old.encode(), new.encode())
+    path.write_bytes(after)
+    record = path.with_name("tokengraft.json")
+    if record.exists():
+        hashes = (hashlib.sha256(content).hexdigest() for content in (before, after))
+        record.write_text(record.read_text().replace(*hashes))
 
 
 if __name__ == "__main__":
