@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from tokengraft.commands.repair import repair
     from tokengraft.commands.train import train
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 __all__ = [
     "CheckError",
     "InputError",
