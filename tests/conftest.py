@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from functools import cache
@@ -19,6 +20,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+gc.set_threshold(1_000_000)  # as the command line does; a vocabulary is millions of objects
 
 
 @pytest.fixture(scope="session", autouse=True)

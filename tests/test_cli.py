@@ -42,7 +42,8 @@ def test_a_session_from_init_to_export(cli, small_host, corpus, tmp_path, monkey
     status, output, _ = cli("adapt", "r.yaml", "--output", "new", "--set", f"evaluate={corpus}")
     assert status == 0
     assert all(
-        part in output for part in ("Tokens per script", "corpus.txt", "Built-in probe", "Cheaper")
+        part in output
+        for part in ("Tokens per script", "corpus.txt", "Built-in probe", "Fewer tokens")
     )
     for command, expected in (
         (["audit", "new", "--text", corpus, "--corpus", corpus], "0 dead tokens"),

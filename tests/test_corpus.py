@@ -20,8 +20,7 @@ import tokengraft
 from tokengraft import InputError
 from tokengraft.corpus import lines as line_reading
 from tokengraft.corpus import shards
-from tokengraft.corpus.word_lists import read_word_list
-from tokengraft.reports.sources_table import sources_table
+from tokengraft.reports.tables import sources_table
 
 LINES = [*text.lines(text.CYRILLIC, 120), 'Він сказав: "так; їжак, ґанок"', '"Лапки" спершу']
 PLAIN = "\n".join(LINES) + "\n"
@@ -367,80 +366,3 @@ def test_a_data_set_with_configs_and_splits(tmp_path):
 def test_a_data_set_saved_to_disk(tmp_path):
     datasets.Dataset.from_dict({"text": LINES}).save_to_disk(tmp_path / "saved", num_shards=2)
     assert counts_of({"dataset": tmp_path / "saved"}, tmp_path) == EXPECTED
-
-
-COUNTED = {"їжак": 1200, "м'яч": 30, "Нью Йорк": 4}
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        "їжак\t1200\nм'яч\t30\nНью Йорк\t4",
-        '\ufeffword,count\r\nїжак,1200\r\n\r\nм\'яч,30\r\n"Нью Йорк",4\r\n,\r\n',
-        "Частоти, 2024\n\nслово;частота\nїжак;1 200\nм'яч;30\nНью Йорк;4,0\n",
-        "rank,word,freq\n1,їжак,1200\n2,м'яч,30\n3,Нью Йорк,4\n",
-        "   1200 їжак\n     30 м'яч\n      4 Нью Йорк\n",
-        "word,count\nїжак,1200\nм'яч,30\nНью Йорк,4\nРазом,1234\n",
-        "їжак 1200 n\nм'яч 30\nНью Йорк 4 ns\n",
-        "rank word count\n1 їжак 1200\n2 м'яч 30\n3 Нью Йорк 4\n",
-        "1 1200 їжак\n2 30 м'яч\n3 4 Нью Йорк\n",
-        "1\tїжак\t1200\n2\tм'яч\t30\n3\tНью Йорк\t4\n",
-        "word,freq_rank,uses\nїжак,5,1200\nм'яч,70,30\nНью Йорк,900,4\n",
-        "їжак,1,1200\nм'яч,2,30\nНью Йорк,3,4\n",
-        "# a comment\nїжак 1000\nм'яч 30\nНью Йорк 4\nїжак 200\n",
-    ],
-)
-def test_lists_with_counts(tmp_path, content):
-    (tmp_path / "list.csv").write_bytes(content.encode())
-    assert read_word_list(tmp_path / "list.csv", None) == COUNTED
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        "їжак\nм'яч\nНью Йорк",
-        "\ufeffWord\r\n\r\nїжак \r\nм'яч\r\nНью Йорк\r\n",
-        "їжак; м'яч; Нью Йорк",
-        "rank,word\n10,їжак\n25,м'яч\n70,Нью Йорк",
-        "0\tїжак\n1\tм'яч\n2\tНью Йорк",
-        "1. їжак\n2. м'яч\n3. Нью Йорк",
-        "3\nїжак/AB\tpo:noun\nм'яч/12,7\nНью Йорк",
-        "term\tnote\nїжак\tа\nм'яч\tб\nНью Йорк\tв",
-    ],
-)
-def test_lists_without_counts(tmp_path, content):
-    (tmp_path / "list.txt").write_bytes(content.encode())
-    assert read_word_list(tmp_path / "list.txt", None) == dict.fromkeys(COUNTED, 1)
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        ("а\t1.200\nб\t30\n", "line 1: '1.200' may be a fraction"),
-        ("а\t1\nб\t2\nв\tбагато\n", "line 3"),
-        ("word,count\nа,\nб,2\nв,3\n", "line 2"),
-        ("а,#N/A\nб,2\nв,3\n", "line 1"),
-        ("їжак/AB\nкіт/C\n", "may be hunspell's flags"),
-        ("\n", "no words"),
-    ],
-)
-def test_an_ambiguous_list_is_named(tmp_path, content, message):
-    (tmp_path / "list.txt").write_bytes(content.encode())
-    with pytest.raises(InputError, match=message):
-        read_word_list(tmp_path / "list.txt", None)
-
-
-@pytest.mark.parametrize(
-    ("content", "entries"),
-    [
-        (
-            "Суми 10\nЛуцьк 20\nОдеса 30\nЛьвів 60",
-            {"Суми": 10, "Луцьк": 20, "Одеса": 30, "Львів": 60},
-        ),
-        ("word,count\nа,1\nб,2\nв,3", {"а": 1, "б": 2, "в": 3}),
-        ("Windows 10 500\n1984 7\nїжак 3", {"Windows 10": 500, "1984": 7, "їжак": 3}),
-        ("word\nkm/h\nm/s", {"km/h": 1, "m/s": 1}),
-    ],
-)
-def test_what_only_looks_like_a_total_a_rank_or_a_flag_stays(tmp_path, content, entries):
-    assert read_word_list(text.write(tmp_path / "list.txt", [content]), None) == entries

@@ -10,7 +10,7 @@ from support import hosts, outside, text
 
 import tokengraft
 from tokengraft import CheckError, InputError
-from tokengraft.commands import export as exporting
+from tokengraft.exports import exporting
 from tokengraft.formats.loading import load_tokenizer
 
 LINES = [*text.lines(text.CYRILLIC, 40, seed=7), *hosts.training_text(seed=7)[::12], "a  b 12 😀"]

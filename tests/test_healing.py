@@ -333,7 +333,7 @@ def test_the_loss_in_blocks_is_that_of_transformers(
 def test_a_halved_model_in_little_memory_learns_the_same(
     tiny_model, adapted, corpus, tmp_path, monkeypatch
 ):
-    from tokengraft.model import loading
+    from tokengraft.model import torch_loading as loading
     from tokengraft.model.healing import batches, rows
 
     embedded = tokengraft.embed(tiny_model(dtype="bfloat16"), adapted, tmp_path / "embedded").output

@@ -168,3 +168,24 @@ def test_a_host_is_tried_again(hub, small_host, fault, place):
         tokengraft.explain("some/host", "word")
     hub.fault = failing(fault, 2, lambda path, _: place in path)
     assert tokengraft.explain("some/host", "word").ids == tokengraft.explain(folder, "word").ids
+
+
+def test_files_of_a_repository_by_their_address(hub, tmp_path):
+    hub.repositories["some/files"] = {"a/1.txt": b"a b\n", "a/2.txt": b"c\n", "a/README.md": b"d\n"}
+    for pattern in ("a", "a/*.txt"):
+        source = f"hf://datasets/some/files/{pattern}"
+        assert tokengraft.count([source], tmp_path / "counts.parquet").words == 3
+
+
+@pytest.mark.parametrize(
+    "source", [{"dataset": "buckets/a/b"}, {"files": "hf://buckets/a/b/*.txt"}]
+)
+def test_a_bucket_is_counted_again_when_its_files_change(hub, tmp_path, source):
+    if not hasattr(hf_api.HfApi, "list_bucket_tree"):
+        pytest.skip("this version of huggingface_hub has no buckets")
+    found = []
+    for content in (b"aa bb cc\n", b"aa bb cc\n", b"aaaa bbb\n"):
+        hub.buckets["a/b"] = {"train.txt": content}
+        report = tokengraft.count(source, tmp_path / "counts.parquet")
+        found.append((report.words, report.cached))
+    assert found == [(3, False), (3, True), (2, False)]

@@ -14,9 +14,9 @@ from test_formats import LINES, trained_sentencepiece
 
 import tokengraft
 from tokengraft import CheckError, InputError
-from tokengraft.commands.shared.loaders import check_host_reading, check_result_opens
-from tokengraft.formats.gguf_container import read_header
+from tokengraft.formats.gguf_container import read_gguf_header
 from tokengraft.formats.loading import load_tokenizer
+from tokengraft.validate.own_loaders import check_result_opens, host_reading_warnings
 from tokengraft.vocab import Engine, Failed
 
 
@@ -43,7 +43,7 @@ def test_a_model_with_configs_is_read_as_its_class_reads_it(
     assert loaded.vocabulary.all_ids == theirs.get_vocab()
     assert len(theirs) > 800
     assert [e.ids for e in loaded.engine.tokenizer.encode_batch(LINES)] == theirs(LINES).input_ids
-    assert check_host_reading(loaded, LINES) == []
+    assert host_reading_warnings(loaded, LINES) == []
     output = tokengraft.adapt(recipe(host=host, donor={"tokens": 60})).output
     after = [e.ids for e in hosts.engine_of(output).encode_batch(LINES)]
     assert AutoTokenizer.from_pretrained(output)(LINES).input_ids == after
@@ -59,12 +59,12 @@ def test_a_class_that_cannot_read_the_file_is_reported(tmp_path):
 
 def test_tied_scores_are_reported_with_the_texts_that_differ(tmp_path):
     path = trained_sentencepiece(tmp_path / "host", model_type="bpe") / "tokenizer.model"
-    assert check_host_reading(load_tokenizer(path), LINES) == []
+    assert host_reading_warnings(load_tokenizer(path), LINES) == []
     model = sentencepiece_model_pb2.ModelProto.FromString(path.read_bytes())
     for piece in ("ᚠ", "ᚢ", "ᚠᚢ", "ᚢᚠ"):
         model.pieces.add(piece=piece, score=0)
     path.write_bytes(model.SerializeToString())
-    tied, measured = check_host_reading(load_tokenizer(path), ["ᚢᚠᚢ", "ᚠᚢᚠ"])
+    tied, measured = host_reading_warnings(load_tokenizer(path), ["ᚢᚠᚢ", "ᚠᚢᚠ"])
     assert "share their score" in tied
     assert "1 of" in measured
     assert "sentencepiece gives" in measured
@@ -73,7 +73,7 @@ def test_tied_scores_are_reported_with_the_texts_that_differ(tmp_path):
 def test_a_difference_around_user_defined_pieces_is_reported(tmp_path):
     """tokenizers puts a space mark after each added token, and SentencePiece does not."""
     host = trained_sentencepiece(tmp_path / "host", user_defined_symbols=["<br>"])
-    (warning,) = check_host_reading(load_tokenizer(host), [])
+    (warning,) = host_reading_warnings(load_tokenizer(host), [])
     assert "<br>" in warning
 
 
@@ -87,9 +87,9 @@ def test_a_rank_file_with_an_empty_token_agrees_with_tiktoken(tmp_path):
     outside.module("tiktoken")
     loaded = load_tokenizer(rank_file(tmp_path / "a.tiktoken", "YWI=", "="), "gpt2")
     assert loaded.vocabulary.tokens[256:] == ["ab", ""]
-    assert check_host_reading(loaded, LINES) == []
+    assert host_reading_warnings(loaded, LINES) == []
     # tiktoken drops the text that a pattern does not match, and tokenizers keeps it.
-    (warning,) = check_host_reading(load_tokenizer(tmp_path / "a.tiktoken", r"\w+"), LINES)
+    (warning,) = host_reading_warnings(load_tokenizer(tmp_path / "a.tiktoken", r"\w+"), LINES)
     assert "tiktoken gives" in warning
 
 
@@ -168,8 +168,8 @@ def test_chat_templates_keep_their_names_in_a_gguf(small_host, tmp_path):
     (host / "chat_template.jinja").write_text("newer")
     for name, into in (("own", None), ("filled", bare)):
         path = tokengraft.export(host, "gguf", tmp_path / f"{name}.gguf", into=into).output
-        assert read_header(path).values["tokenizer.chat_template"] == "newer"
-        assert read_header(path).values["tokenizer.chat_templates"] == ["rag", "tool_use"]
+        assert read_gguf_header(path).values["tokenizer.chat_template"] == "newer"
+        assert read_gguf_header(path).values["tokenizer.chat_templates"] == ["rag", "tool_use"]
         templates = load_tokenizer(path).side_files.named_templates
         assert templates == {"default": "newer", "rag": "rag", "tool_use": "tools"}
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from support import hosts, text
 
 from tokengraft.arrays.ragged import Ragged
+from tokengraft.formats.implied_pipelines import byte_level_settings
 from tokengraft.formats.loading import load_tokenizer
-from tokengraft.formats.pipelines import byte_level_settings
 from tokengraft.formats.tokenizer_json import read_vocabulary
 from tokengraft.unicode.scripts import (
     resolve_script,

@@ -40,7 +40,7 @@ def missing_extra(feature: str, extra: str) -> InputError:
 
 
 def require_torch(feature: str) -> None:
-    if not find_spec("torch"):
+    if not (find_spec("torch") and find_spec("psutil")):
         raise missing_extra(feature, "torch")
 
 

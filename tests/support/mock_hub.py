@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 
 _API = re.compile(r"/api/(?:dataset|model)s/([^/]+/[^/]+)(?:/([\w-]+)/[^/]+/?(.*))?")
+_BUCKET = re.compile(r"(/api)?/buckets/([^/]+/[^/]+)(?:/(tree|paths-info|resolve)/?(.*))?")
 _FILE = re.compile(r"(?:/datasets)?/([^/]+/[^/]+)/resolve/[^/]+/(.+)")
 
 
@@ -15,6 +16,7 @@ class MockHub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repositories = {}  # each a mapping of names to bytes
+        self.buckets = {}  # the same, with no commits
         self.fault = lambda path, span: None  # gives a status, "cut", "short" or None
         self.sent = 0  # bytes of files
 
@@ -32,6 +34,8 @@ class _Handler(BaseHTTPRequestHandler):
         form = self.rfile.read(int(self.headers.get("content-length", 0))).decode()
         first, _, last = self.headers.get("range", "=0-").partition("=")[2].partition("-")
         fault = self.server.fault(path, range(int(first), int(last or 0)))
+        if bucket := _BUCKET.fullmatch(path):
+            return self._answer_for_bucket(bucket, form, slice(int(first), int(last or 1e9) + 1))
         match = _API.fullmatch(path) or _FILE.fullmatch(path)
         files = self.server.repositories.get(match[1]) if match else None
         if isinstance(fault, int):
@@ -52,6 +56,21 @@ class _Handler(BaseHTTPRequestHandler):
         return self._send(206 if "range" in self.headers else 200, body, headers, fault == "cut")
 
     do_GET = do_HEAD = do_POST = _answer  # noqa: N815
+
+    def _answer_for_bucket(self, match, form, span):
+        _, name, action, path = match.groups()
+        files, time = self.server.buckets[name], "2026-01-01T00:00:00.000Z"
+        if action == "resolve":
+            if path not in files:
+                return self._send(404, headers={"X-Error-Code": "EntryNotFound"})
+            return self._send(206 if "range" in self.headers else 200, files[path][span])
+        entries = [
+            {"type": "file", "path": n, "size": len(d), "xetHash": _digest(d), "uploadedAt": time}
+            for n, d in files.items()
+            if (n in form if action == "paths-info" else n.startswith(path or ""))
+        ]
+        info = {"id": name, "private": False, "createdAt": time, "size": 1, "totalFiles": 1}
+        return self._send(200, json.dumps(entries if action else info).encode())
 
     def _send(self, status, body=b"", headers=(), cut=False):
         self.send_response(status)

@@ -59,7 +59,11 @@ def _donor(draw, kind, folder):
     lines, donor = _lines(draw, script), {"scripts": script}
     way = draw.choice(["continue", "continue", "continue", "bpe", "words", "tokenizer"])
     if way == "words":
-        donor["words"] = text.write(folder / f"{draw.random()}.txt", " ".join(lines).split()[:80])
+        entries = [word for word in " ".join(lines).split()[:80] if not word[0].isdigit()]
+        donor["has_counts"] = draw.choice([None, False, True])
+        if donor["has_counts"]:
+            entries = [f"{word} {draw.randint(1, 99)}" for word in entries]
+        donor["words"] = text.write(folder / f"{draw.random()}.txt", entries)
     elif way == "tokenizer":
         spec = json.loads(_trained(draw.choice(hosts.KINDS), 1200, 5))
         donor["scripts"] = draw.choice(["Cyrillic", "Greek", "Latin", "Han"])
@@ -89,10 +93,6 @@ def _prune(draw):
     shares = {"Han": draw.choice([0, 0.1]), "Greek": draw.choice([0.1, 0.5])}
     ways = [{"keep": shares}, {"only": ["Latin", "Greek", "Han"]}, {"keep": {"Cyrillic": 0}}]
     return draw.choice([*ways, {}, {"keep": {"Han": 0.1}}]) | {"tail": draw.choice([40, 200])}
-
-
-def _wipes(recipe):
-    return "only" in recipe["prune"] or 0 in recipe["prune"].get("keep", {}).values()
 
 
 def _pieces(folder, lines):
@@ -141,9 +141,7 @@ def random_run(seed, folder):
     lifts = recipe.get("size"), report.placeholders, recipe.get("special_tokens", ())
     assert_promises(host, report.output, texts, scripts, *lifts, report.widened)
     assert recipe["prune"].get("reserved") or len(lifts[1]) <= len(lifts[2])
-    assert all(c.change_percent <= c.limit + 0.01 for c in report.costs if c.limit) or _wipes(
-        recipe
-    )
+    assert all(c.change_percent <= c.limit + 0.01 for c in report.costs if c.limit)
     # A guard binds its own donor, and protection binds only the pruning.
     for lines, free in ((guarded[0] * bool(recipe["donors"]), scripts[1:]), (protected, scripts)):
         bound = [x for x in lines if not set(map(unicodedataplus.script, x)) & set(free)]

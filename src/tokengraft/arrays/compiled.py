@@ -44,8 +44,9 @@ def _seal_cache(dispatcher: Any, name: str) -> None:
 
     def compile_checked(signature: Any) -> Any:
         with suppress(OSError):  # another process may be at the same files
-            for path in () if is_sealed() else files():
-                path.unlink(missing_ok=True)
+            if not is_sealed():
+                for path in files():
+                    path.unlink(missing_ok=True)
         result = compile_or_load(signature)
         with suppress(OSError):
             if not is_sealed():

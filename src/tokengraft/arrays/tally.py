@@ -100,7 +100,7 @@ def _add_rows(
     for row in range(first, len(numbers)):
         if size == len(rows) - 1:
             return row, size, fetched
-        if row % _AHEAD == 0:  # loads that wait for no branch reach memory side by side
+        if row % _AHEAD == 0:  # prefetch: these loads overlap, and leave the rows in the cache
             for soon in range(row, min(row + _AHEAD, len(numbers))):
                 fetched += stored[rows[slots[numbers[soon] & mask] & _LOW, _START]]
         start, length, code = offsets[row], offsets[row + 1] - offsets[row], numbers[row]

@@ -25,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             reconfigure(errors="backslashreplace")
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up
     try:
-        from tokengraft.cli.commands import run
+        from tokengraft.cli.dispatch import run
 
         status = run(arguments)
         sys.stdout.flush()

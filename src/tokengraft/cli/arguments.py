@@ -1,6 +1,6 @@
 """The commands' arguments. Nothing heavy is imported here, so --help answers at once."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, BooleanOptionalAction
 
 from tokengraft import __version__
 
@@ -129,6 +129,11 @@ def _audit(parser: ArgumentParser) -> None:
     _files(parser, "--corpus", "list the tokens that this text never uses")
     _files(parser, "--text", "measure round trips, and the distance from the fewest pieces")
     _files(parser, "--words", "lists of words or characters: the share that is one token")
+    parser.add_argument(
+        "--has-counts",
+        action=BooleanOptionalAction,
+        help="whether those lists give a count beside each entry",
+    )
     parser.add_argument("--model", help="list this model's rows that look untrained")
     parser.add_argument(
         "--baseline", metavar="FILE", help="an earlier --json: fail on new findings only"

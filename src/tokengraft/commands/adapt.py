@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from tokengraft.commands.graft import output_for, run_recipe
-from tokengraft.commands.shared.inputs import local_paths
 from tokengraft.corpus.resources import Resources
 from tokengraft.errors import InputError
+from tokengraft.files.paths import local_paths
 from tokengraft.progress import Progress
 from tokengraft.recipe import RecipeInput, load_recipe
 from tokengraft.results import AdaptReport

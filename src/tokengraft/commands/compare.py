@@ -3,27 +3,31 @@
 import math
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from tokengraft.commands.shared.inputs import source_paths, tokenizer_paths
-from tokengraft.commands.shared.loaders import check_host_reading
-from tokengraft.commands.shared.model_scores import score_models
-from tokengraft.commands.shared.report_files import ReportFiles
 from tokengraft.corpus.reading import read_held_out
+from tokengraft.corpus.sources import source_paths
 from tokengraft.errors import InputError, require_torch
 from tokengraft.formats.checkpoint import preview_checkpoint
-from tokengraft.formats.loading import LoadedTokenizer, TokenizerInput, load_tokenizer
-from tokengraft.measure.compression import failure_warnings, sample, sample_line, text_change
-from tokengraft.measure.lineage import lineage
+from tokengraft.formats.loading import (
+    LoadedTokenizer,
+    TokenizerInput,
+    load_tokenizer,
+    tokenizer_paths,
+)
+from tokengraft.measure.comparison import Compared, compare_tokenizers
 from tokengraft.measure.probe import PROBE
+from tokengraft.model.model_scores import score_models
 from tokengraft.progress import Progress
 from tokengraft.recipe import SourceInput, parse_sources
-from tokengraft.reports.csv_files import comparison_csv
+from tokengraft.reports.csv_tables import comparison_csv
 from tokengraft.reports.inspection_pages import comparison_page
-from tokengraft.results import Comparison, EncoderScore, ModelScore, TextChange
+from tokengraft.reports.report_files import ReportFiles
+from tokengraft.results import Comparison
+from tokengraft.validate.own_loaders import host_reading_warnings
 
-_SAMPLES = 4
 _MODELS_HINT = "These folders hold models. Add --models to score them too."
 
 
@@ -61,45 +65,32 @@ def compare(
         if not all(isinstance(each, str | os.PathLike) for each in tokenizers):
             raise InputError("`models` takes folders or hub names, since it needs the weights.")
     with progress.stage("read"):
-        first, *others = loaded = [load_tokenizer(name, pattern) for name in tokenizers]
+        loaded = [load_tokenizer(name, pattern) for name in tokenizers]
     inputs = source_paths(sources) + tokenizer_paths(*loaded)
     inputs += [path for each in loaded for path in _weights(each)]
     outputs = ReportFiles("compare", csv, html, inputs, force)
+
     with progress.stage("encode", len(texts)) as advance:
-        changes: list[list[TextChange]] = [[] for _ in others]
-        for name, content in texts.items():
-            before = first.engine.encode(content)
-            for column, other in zip(changes, others, strict=True):
-                column.append(text_change(name, content, before, other.engine.encode(content)))
-            advance(1)
-    most_changed = sorted(changes[0], key=lambda change: -abs(change.change_percent))
-    shown = {
-        c.name: [sample_line(texts[c.name])] for c in most_changed[:_SAMPLES] if c.lines_changed
-    }
-    samples = [
-        sample(name, *((t.vocabulary, t.engine.encode(line)[0]) for t in loaded[:2]))
-        for name, line in shown.items()
-    ]
-    scores, encoders = list[ModelScore](), list[EncoderScore]()
+        report = compare_tokenizers(list(map(_compared, loaded)), texts, advance)
+    every_line = [line for content in texts.values() for line in content]
+    warnings = [warning for each in loaded for warning in host_reading_warnings(each, every_line)]
+    warnings += report.warnings
     if models:
         checkpoints = [preview_checkpoint(str(each)) for each in tokenizers]
         scores, encoders = score_models(
             checkpoints, loaded, texts, lines, device, new_token_bias, progress
         )
-    every_line = [line for content in texts.values() for line in content]
-    warnings = [warning for each in loaded for warning in check_host_reading(each, every_line)]
-    warnings += failure_warnings(change for column in changes for change in column)
-    report = Comparison(
-        tokenizers=[each.name for each in loaded],
-        texts=changes,
-        lineage=[lineage(first.vocabulary, other.vocabulary, other.name) for other in others],
-        samples=samples,
-        models=scores,
-        encoders=encoders,
-        warnings=warnings + ([_MODELS_HINT] if not models and all(map(_weights, loaded)) else []),
-    )
-    outputs.write(partial(comparison_csv, report), partial(comparison_page, report))
+        report = replace(report, models=scores, encoders=encoders)
+    elif all(map(_weights, loaded)):
+        warnings.append(_MODELS_HINT)
+    report = replace(report, warnings=warnings)
+    outputs.write(csv=partial(comparison_csv, report), html=partial(comparison_page, report))
     return report
+
+
+def _compared(loaded: LoadedTokenizer) -> Compared:
+    was_shrunk = bool(loaded.changes and loaded.changes.id_map)
+    return Compared(loaded.name, loaded.vocabulary, loaded.engine, was_shrunk)
 
 
 def _weights(tokenizer: LoadedTokenizer) -> list[Path]:

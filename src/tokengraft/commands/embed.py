@@ -2,25 +2,20 @@
 
 from pathlib import Path
 
-from tokengraft.commands.shared.loaders import check_widening_holds
-from tokengraft.commands.shared.weights import rewrite_card
 from tokengraft.errors import InputError
-from tokengraft.files import OutputFolder, dump_json, locate
+from tokengraft.files import OutputFolder, dump_json, locate, user_path
 from tokengraft.files.manifest import MANIFEST, Manifest
 from tokengraft.formats.changes import CHANGES
 from tokengraft.formats.checkpoint import preview_checkpoint
 from tokengraft.formats.loading import TOKENIZER_PATTERNS
-from tokengraft.model.companions import RUN_FILES, copy_files
-from tokengraft.model.embedding import (
-    check_host,
-    check_space,
-    open_adapted,
-    plan_embedding,
-    write_embedded,
-)
+from tokengraft.model.adaptation import Embed, Steps, staged_model
+from tokengraft.model.companions import RUN_FILES
+from tokengraft.model.embedding import open_adapted
 from tokengraft.model.initialise import METHODS
 from tokengraft.progress import Progress
+from tokengraft.reports.rows_card import update_card
 from tokengraft.results import EmbedReport
+from tokengraft.validate.own_loaders import check_widening_holds
 from tokengraft.vocab import is_widened
 
 
@@ -34,31 +29,26 @@ def embed(
     progress: Progress | None = None,
 ) -> EmbedReport:
     """Copy the host's model, with a row for each id of an adapted tokenizer."""
-    folder, progress = Path(output), progress or Progress()
+    progress = progress or Progress()
     if method not in METHODS:
         raise InputError(f"'{method}' is no method. Use one of: {', '.join(METHODS)}.")
     with progress.stage("read"):
         source = locate(adapted, (*TOKENIZER_PATTERNS, CHANGES, MANIFEST, *RUN_FILES))
-        source = source if source.is_dir() else source.parent
+        if not source.is_dir():
+            source = source.parent
         tokenizer, changes = open_adapted(source)
-        names = [path.relative_to(source).as_posix() for path in tokenizer.files]
-        names += [name for name in (CHANGES, *RUN_FILES) if (source / name).is_file()]
-        vocabulary, checkpoint = tokenizer.vocabulary, preview_checkpoint(model)
-        if is_widened(vocabulary.pipeline):
+        paths = [*tokenizer.files, *(source / name for name in (CHANGES, *RUN_FILES))]
+        files = {p.relative_to(source).as_posix(): p.read_bytes() for p in paths if p.is_file()}
+        checkpoint = preview_checkpoint(model)
+        if is_widened(tokenizer.vocabulary.pipeline):
             check_widening_holds(tokenizer, dump_json(checkpoint.config), checkpoint.name)
-        del tokenizer
-        target = OutputFolder(folder, "embed", [checkpoint.folder, source], force)
-        target.check()
-        host = check_host(checkpoint, changes.host_fingerprint, changes.fingerprint)
-        repaired = _is_repaired(source)
-        plan = plan_embedding(host, vocabulary, changes, repaired)
-        del vocabulary
-    check_space(checkpoint, folder, plan.growth)
-    with target.staged() as staged:
-        copy_files(names, source, staged)
-        report = write_embedded(plan, method, staged, folder, progress)
-        rewrite_card(staged, report)
-    return report
+    target = OutputFolder(user_path(output), "embed", [checkpoint.folder, source], force)
+    target.check()
+    steps = Steps(embed=Embed(checkpoint, method, _is_repaired(source)))
+    with staged_model(target, files, steps, progress, (tokenizer, changes)) as staged:
+        assert staged.embedded
+        update_card(staged.folder, staged.embedded)
+    return staged.embedded
 
 
 def _is_repaired(folder: Path) -> bool:

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from tokengraft.commands.shared.inspection import open_subject
 from tokengraft.errors import InputError
 from tokengraft.formats.loading import TokenizerInput
 from tokengraft.progress import Progress
 from tokengraft.results import Explanation
 from tokengraft.validate.explanation import MAX_CHARACTERS, explanation
+from tokengraft.validate.structure import open_subject
 from tokengraft.vocab import Vocabulary
 
 

@@ -3,21 +3,15 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from tokengraft.commands.shared.inputs import local_paths, source_paths
-from tokengraft.commands.shared.weights import rewrite_card
-from tokengraft.errors import InputError
-from tokengraft.files import OutputFolder
-from tokengraft.formats.changes import CHANGES
+from tokengraft.corpus.sources import source_paths
+from tokengraft.files import OutputFolder, local_paths, user_path
 from tokengraft.formats.checkpoint import preview_checkpoint
-from tokengraft.model.companions import RUN_FILES, copy_files, sort_companions
-from tokengraft.model.embedding import EMBEDDING, check_space, open_adapted, read_embedding
+from tokengraft.model.adaptation import Heal, Steps, staged_model
 from tokengraft.model.healing.job import Options
-from tokengraft.model.healing.run import train_rows
-from tokengraft.model.healing.saving import write_healed
-from tokengraft.model.healing.state import Budget, drop_state
-from tokengraft.model.token_tensors import token_tensors
+from tokengraft.model.healing.state import Budget
 from tokengraft.progress import Progress
 from tokengraft.recipe import SourceInput, parse_sources
+from tokengraft.reports.rows_card import update_card
 from tokengraft.results import HealReport
 
 
@@ -43,40 +37,13 @@ def heal(
     `embed` took, as the teacher of tokens whose pieces were pruned.
     """
     options = Options(loss, rows, untie, str(host) if host else None)
-    folder, budget, corpus = Path(output), Budget(tokens, minutes), parse_sources(sources)
+    budget, corpus = Budget(tokens, minutes), parse_sources(sources)
     checkpoint = preview_checkpoint(model)
-    if not read_embedding(checkpoint.folder):
-        raise InputError(
-            f"{model} has no {EMBEDDING}. Name a folder that `tokengraft embed` wrote."
-        )
-    target = OutputFolder(
-        folder, "heal", [checkpoint.folder, *source_paths(corpus), *local_paths([host])], force
-    )
+    inputs = [checkpoint.folder, *source_paths(corpus), *local_paths([host])]
+    target = OutputFolder(user_path(output), "heal", inputs, force)
     target.check()
-    options.check(checkpoint)
-    records = [name for name in (CHANGES, EMBEDDING, *RUN_FILES) if name in checkpoint.listing]
-    checkpoint.fetch(records)
-    tokenizer, changes = open_adapted(checkpoint.folder, "embed")
-    tensors = token_tensors(checkpoint, tokenizer.vocabulary)
-    check_space(checkpoint, folder, 2 * tensors[0].size * untie)
-    carried = sort_companions(checkpoint, tokenizer.vocabulary, tensors).carried
-    checkpoint.fetch(carried)
-    checkpoint = checkpoint.with_weights()
-    healed, report = train_rows(
-        checkpoint,
-        tokenizer,
-        changes,
-        corpus,
-        budget,
-        options,
-        device,
-        folder,
-        progress or Progress(),
-    )
-    with target.staged() as staged:
-        own = [path.relative_to(checkpoint.folder).as_posix() for path in tokenizer.files]
-        copy_files({*own, *records, *carried, *checkpoint.files}, checkpoint.folder, staged)
-        write_healed(checkpoint, tokenizer.vocabulary, healed, staged)
-        rewrite_card(staged, report)
-    drop_state(folder)
-    return report
+    steps = Steps(heal=Heal(corpus, budget, options, device, checkpoint))
+    with staged_model(target, {}, steps, progress or Progress()) as staged:
+        assert staged.healed
+        update_card(staged.folder, staged.healed)
+    return staged.healed

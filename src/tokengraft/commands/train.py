@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from tokengraft.commands.shared.inputs import source_paths, tokenizer_paths
 from tokengraft.corpus.mixture import CorpusReader
 from tokengraft.corpus.resources import Resources
+from tokengraft.corpus.sources import source_paths
 from tokengraft.donor.from_nothing import blank_like, grow
 from tokengraft.errors import CheckError, InputError
-from tokengraft.files import OutputFolder, write_files
-from tokengraft.formats.loading import TOKENIZER, TokenizerInput, load_tokenizer
-from tokengraft.formats.pipelines import bpe, byte_level_settings, spaced_settings
+from tokengraft.files import OutputFolder, user_path, write_files
+from tokengraft.formats.implied_pipelines import bpe, byte_level_settings, spaced_settings
+from tokengraft.formats.loading import TOKENIZER, TokenizerInput, load_tokenizer, tokenizer_paths
 from tokengraft.formats.side_files import SideFiles
 from tokengraft.formats.tokenizer_json import write_tokenizer
 from tokengraft.progress import Progress
@@ -39,10 +39,10 @@ def train(
 
     Without a host it is byte-level or, with `characters`, by characters with byte fallback.
     """
-    checked, folder, progress = parse_sources(sources), Path(output), progress or Progress()
+    checked, folder, progress = parse_sources(sources), user_path(output), progress or Progress()
     if not checked or (host is not None and characters):
         raise InputError("Name a corpus, and either a host to follow or --characters, not both.")
-    inputs = source_paths(checked)
+    inputs, warnings = source_paths(checked), list[str]()
     if host is None:
         spec = (
             spaced_settings(bpe(byte_fallback=True)) if characters else byte_level_settings([O200K])
@@ -56,6 +56,7 @@ def train(
                 "host."
             )
         inputs += tokenizer_paths(loaded)
+        warnings += loaded.warnings
         blank, named = blank_like(loaded.vocabulary.pipeline), loaded.side_files.named_tokens
     target = OutputFolder(folder, "train", inputs, force)
     target.check()
@@ -77,7 +78,9 @@ def train(
     config = {role: t for role, t in named.items() if role.endswith("_token") and t in trained.ids}
     with target.staged() as staged:
         write_files(staged, {TOKENIZER: source, **SideFiles().with_config(**config).for_output()})
-    short = [f"The corpus has enough for only {len(trained):,} tokens."] * (len(trained) < tokens)
+    warnings += read.notes.warnings
+    if len(trained) < tokens:
+        warnings.append(f"The corpus has enough for only {len(trained):,} tokens.")
     return TrainReport(
         output=folder,
         size=len(trained),
@@ -85,5 +88,5 @@ def train(
         byte_level=trained.alphabet.byte_level,
         fingerprint=trained.fingerprint,
         sources=list(read.notes.sources),
-        warnings=[*(() if host is None else loaded.warnings), *read.notes.warnings, *short],
+        warnings=warnings,
     )

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
+from tokengraft.corpus.checksums import checksummed_file, has_valid_checksum
 from tokengraft.corpus.count_files import add_up
 from tokengraft.corpus.parts import count_shard
 from tokengraft.corpus.resources import Resources
-from tokengraft.corpus.seals import is_sound, sealed_file
 from tokengraft.corpus.shards import Shard
 from tokengraft.errors import InputError, first_line, missing_extra
 from tokengraft.files.remote import is_remote
@@ -26,7 +26,7 @@ def count_on_cluster(
         raise missing_extra("--scheduler", "dask") from None
 
     parts = [folder / f"{number}.parquet" for number in range(len(shards))]
-    missing = [number for number, part in enumerate(parts) if not is_sound(part)]
+    missing = [number for number, part in enumerate(parts) if not has_valid_checksum(part)]
     advance(sum(shard.size for shard in shards) - sum(shards[number].size for number in missing))
     waiting = iter(missing)
     try:
@@ -42,7 +42,7 @@ def count_on_cluster(
                 if jobs.is_empty():
                     return parts
                 number, counts = next(jobs).result()
-                with sealed_file(parts[number]) as staged:
+                with checksummed_file(parts[number]) as staged:
                     staged.write_bytes(counts)
                 advance(shards[number].size)
     except InputError:

@@ -65,7 +65,9 @@ class Column:
             return
         texts: dict[Keys, list[str]] = defaultdict(list)
         for keys, text in (leaf for row in rows for leaf in _leaves(row)):
-            texts[keys] += [text] * bool(text)
+            found = texts[keys]  # a place counts even while it is empty
+            if text:
+                found.append(text)
         self.keys = self._named(texts) or self._only_text(rows, texts)
         self._usual = {keys for row in rows if self.keys[0] in row for keys, _ in _leaves(row)}
 

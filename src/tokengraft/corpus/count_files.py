@@ -7,6 +7,7 @@ the chunk's MD5, so any head of the file is the most frequent chunks plus a fair
 import json
 import tempfile
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from pydantic import TypeAdapter
 from tokengraft.arrays.arrow import arrow_numbers, ragged_rows
 from tokengraft.corpus.facts import Facts
 from tokengraft.errors import InputError, first_line
+from tokengraft.progress import Advance, ignore_progress
 from tokengraft.words.counts import WordCounts
 
 COUNTS_VERSION = 1
@@ -83,7 +85,13 @@ def check_counts(path: Path) -> Path:
     return path
 
 
-def add_up(parts: Sequence[Path], output: Path, memory: int, workers: int) -> None:
+def add_up(
+    parts: Sequence[Path],
+    output: Path,
+    memory: int,
+    workers: int,
+    advance: Advance = ignore_progress,
+) -> None:
     """Sum counts exactly. What does not fit in memory spills to disk beside the output."""
     import duckdb
 
@@ -105,18 +113,26 @@ def add_up(parts: Sequence[Path], output: Path, memory: int, workers: int) -> No
         try:
             with duckdb.connect(config=settings) as connection:
                 connection.execute("SET enable_progress_bar = false")
-                connection.execute(f"COPY ({query}) TO {_quoted(output)} ({options})")
-        except duckdb.InterruptException:
-            raise KeyboardInterrupt from None
+                _run(connection, f"COPY ({query}) TO {_quoted(output)} ({options})", advance)
         except duckdb.Error as error:
             raise InputError(
                 f"Writing counts in {output.parent.parent} failed ({first_line(error)}). Check "
                 "its free space, or raise `memory`."
             ) from None
-        except RuntimeError as error:
-            if isinstance(error.__cause__, KeyboardInterrupt) or "interrupted" in str(error):
-                raise KeyboardInterrupt from None
-            raise
+
+
+def _run(connection: Any, statement: str, advance: Advance) -> None:
+    """Run it on another thread, so that Ctrl-C or an error from `advance` can interrupt it."""
+    with ThreadPoolExecutor(1) as pool:
+        job = pool.submit(connection.execute, statement)
+        try:
+            while not wait([job], timeout=0.05).done:
+                advance(0)
+        finally:
+            while not job.done():
+                connection.interrupt()
+                wait([job], timeout=0.05)
+        job.result()
 
 
 def _quoted(value: object) -> str:

@@ -12,18 +12,17 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from tokengraft.corpus.checksums import checksummed_file, has_valid_checksum
 from tokengraft.corpus.cluster import count_on_cluster
 from tokengraft.corpus.count_files import COUNTS_VERSION, add_up, read_facts
 from tokengraft.corpus.data_files import format_by_name
+from tokengraft.corpus.iterables import spooled
 from tokengraft.corpus.notes import Notes, notes_on
-from tokengraft.corpus.objects import spooled
 from tokengraft.corpus.parts import count_shard
 from tokengraft.corpus.resources import Resources
-from tokengraft.corpus.seals import is_sound, sealed_file
 from tokengraft.corpus.shards import Shard, plan_shards
-from tokengraft.corpus.sources import list_files
+from tokengraft.corpus.sources import file_hash, list_files
 from tokengraft.errors import InputError, first_line
-from tokengraft.files import content_hash
 from tokengraft.files.remote import is_remote
 from tokengraft.progress import Advance, Progress
 from tokengraft.recipe import Source
@@ -43,14 +42,15 @@ class Counted:
 def count_source(source: Source, resources: Resources, progress: Progress, loose: bool) -> Counted:
     """The counts file of running text, found in the cache by content and settings, or made."""
     listing = list_files(source)
-    paths = list(dict.fromkeys(file.path for file in listing.files))
+    by_path = {file.path: file for file in listing.files}  # the members of an archive share one
+    paths = list(by_path)
     if source.texts:  # what a program holds leaves no trace in the cache
         resources = replace(resources, cache=Path(paths[0]).parent, scheduler=None)
     sizes = [0 if is_remote(path) else os.path.getsize(path) for path in paths]
     with progress.stage("hash", sum(sizes)) as advance:
         hashes = {}
         for path, size in zip(paths, sizes, strict=True):
-            hashes[path] = content_hash(path, resources.cache)
+            hashes[path] = file_hash(by_path[path], resources.cache)
             advance(size)
     contents = [(hashes[f.path], f.member, format_by_name(f.name)) for f in listing.files]
     settings = [source.format, source.encoding, source.limit, source.column, source.skip_damaged]
@@ -63,7 +63,7 @@ def count_source(source: Source, resources: Resources, progress: Progress, loose
             return _count_here(shards, folder, resources, advance)
 
     # Loose parts are found through `fill`, which would download the head of every remote file.
-    loose = loose and not is_remote(paths[0])
+    loose = loose and not any(map(is_remote, paths))
     identity = [_READING_VERSION, contents, settings]
     parts, cached = cached_sum(identity, fill, resources, progress, loose)
     if source.texts:
@@ -94,15 +94,15 @@ def cached_sum(
     try:
         result.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(result.with_suffix(".lock")):  # a second run waits here, then finds it done
-            if is_sound(result):
+            if has_valid_checksum(result):
                 return [result], True
             folder.mkdir(exist_ok=True)
             parts = sorted(fill(folder))
             size = sum(part.stat().st_size for part in parts)
             if loose and size < min(_SMALL_PARTS_BYTES, resources.memory // 32):
                 return parts, False
-            with progress.stage("add up"), sealed_file(result) as staged:
-                add_up(parts, staged, resources.memory, resources.threads)
+            with progress.stage("add up") as advance, checksummed_file(result) as staged:
+                add_up(parts, staged, resources.memory, resources.threads, advance)
             if size >= _SMALL_PARTS_BYTES:  # another run may be reading small ones
                 shutil.rmtree(folder)
     except OSError as error:

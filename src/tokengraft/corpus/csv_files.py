@@ -1,6 +1,7 @@
 """The texts of CSV and TSV files. Python's reader, unlike Arrow's, knows the line of a fault."""
 
 import csv
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
@@ -15,12 +16,35 @@ SEPARATORS = "\t;,|"
 _NO_SEPARATOR = "\x1f"
 
 
+class _LongFields:
+    """Lifts Python's process-wide limit on the size of a field while any thread reads."""
+
+    def __init__(self) -> None:
+        self._lock, self._readers, self._usual = threading.Lock(), 0, 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._readers == 0:
+                self._usual = csv.field_size_limit(2**31 - 1)
+            self._readers += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._readers -= 1
+            if self._readers == 0:
+                csv.field_size_limit(self._usual)
+
+
+_LONG_FIELDS = _LongFields()
+
+
 def csv_texts(reader: LineReader, column: Column) -> Iterator[pa.Array]:
-    return record_texts(_rows(reader, column), column, reader.damage.on_line, reader.block_bytes)
+    rows = _rows(reader, column)
+    with _LONG_FIELDS:
+        yield from record_texts(rows, column, reader.damage.on_line, reader.block_bytes)
 
 
 def _rows(reader: LineReader, column: Column) -> Iterator[Numbered]:
-    csv.field_size_limit(2**31 - 1)
     lines = reader.lines()
     head = list(islice(lines, 4 * TITLE_ROWS))
     if not any(line.strip() for line in head):

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tokengraft.errors import InputError, first_line
-from tokengraft.files import HEAD_BYTES, encoding_of, refuse_placeholder
+from tokengraft.files import HEAD_BYTES, encoding_of, refuse_placeholder, undecodable
+from tokengraft.files.remote import RemoteFile, without_query
 from tokengraft.files.streams import (
     READ_ERRORS,
     binary_kind,
@@ -20,6 +21,7 @@ from tokengraft.files.streams import (
 )
 from tokengraft.recipe import Source
 
+OTHER_ENCODING = "Set `encoding: {}` beside it in the recipe, or save it as UTF-8."
 _FORMATS = {
     ".txt": "text",
     **dict.fromkeys((".jsonl", ".jsonlines", ".ndjson", ".json"), "jsonl"),
@@ -42,6 +44,8 @@ class DataFile:
     path: str
     member: str | None = None  # of a zip archive
     token: str | None = field(default=None, repr=False)
+    tag: str | None = None  # of a remote file: what its server says identifies the content
+    seeks: bool = True  # false where a server only sends whole files
     size: int = 0
     format: str = "text"  # or `json`, for JSON that is not a record a line
     compression: str | None = None
@@ -59,12 +63,12 @@ class DataFile:
 
     @property
     def splittable(self) -> bool:
-        seekable = not (self.packed or self.member)
+        seekable = self.seeks and not (self.packed or self.member)
         return self.format in ("text", "jsonl") and seekable and self.encoding == "utf-8"
 
     def open(self, read_ahead: int = 0) -> Any:
         if self.member:
-            return open_zip(self.path, self.token).open(self.member)
+            return open_zip(self.path, self.token, self.tag).open(self.member)
         return open_raw(self.path, self.token, read_ahead)
 
 
@@ -75,7 +79,7 @@ class Damage:
     file: DataFile
     skipped: int = 0
 
-    def found(self, place: str, problem: str) -> None:
+    def found(self, place: str, problem: str | Exception) -> None:
         if not self.file.skip_damaged:
             raise InputError(
                 f"{self.file.name}, {place}: {problem}. Mend it, or set `skip_damaged: true` on "
@@ -83,20 +87,22 @@ class Damage:
             )
         self.skipped += 1
 
-    def on_line(self, line: int, problem: str) -> None:
+    def on_line(self, line: int, problem: str | Exception) -> None:
         self.found(f"line {line:,}", problem)
 
 
 def format_by_name(path: str) -> str | None:
-    return _FORMATS.get(os.path.splitext(without_compression(path))[1].lower())
+    return _FORMATS.get(os.path.splitext(without_compression(without_query(path)))[1].lower())
 
 
 def described(file: DataFile, source: Source) -> DataFile:
     """Look at a file's first bytes, which say more than its name."""
-    head, size, compression = b"", file.size, None
+    head, size, compression, seeks = b"", file.size, None, True
     try:
         with file.open() as raw:
             size = size if file.member else raw.seek(0, io.SEEK_END)
+            if isinstance(raw, RemoteFile):
+                seeks = raw.can_jump()
             raw.seek(0)
             with suppress(*READ_ERRORS):  # reading it in earnest will name the damage
                 head = raw.read(HEAD_BYTES)
@@ -112,15 +118,26 @@ def described(file: DataFile, source: Source) -> DataFile:
     kind, encoding = binary_kind(head), encoding_of(head, source.encoding)
     if kind in _NOT_TEXT:
         raise InputError(f"{file.name} is {_NOT_TEXT[kind]}. Unpack it, or save it as text.")
+    if source.skip_damaged and encoding == "utf-8" and not (kind or source.encoding):
+        _refuse_other_encoding(file.name, head)
     start = head[:4096].decode(encoding, "replace").removeprefix("\ufeff")
     named = kind if kind in ("parquet", "arrow") else format_by_name(file.name)
     format_ = source.format or named or ("jsonl" if _RECORDS.match(start) else "text")
     return replace(
         file,
         size=size,
+        seeks=seeks,
         format="json" if format_ == "jsonl" and _DOCUMENT.match(start) else format_,
         compression=compression,
         encoding=encoding,
         column=source.column,
         skip_damaged=source.skip_damaged,
     )
+
+
+def _refuse_other_encoding(name: str, head: bytes) -> None:
+    """`skip_damaged` is for stray lines. It must not skip a whole file that is not UTF-8."""
+    numbered = [(n, line) for n, line in enumerate(head.splitlines(), 1) if not line.isascii()]
+    lines = [line for _, line in numbered]
+    if len(lines) >= 3 and all(line.decode(errors="ignore").encode() != line for line in lines[:3]):
+        raise undecodable(name, numbered[0][0], b"\n".join(lines), OTHER_ENCODING)

@@ -67,6 +67,11 @@ def _resolved(name: str, source: Source, warnings: list[str]) -> Splits:
 
     repository, _, pinned = (name, "", "") if os.path.exists(name) else name.partition("@")
     revision = source.revision or pinned or None
+    if repository.startswith("buckets/"):  # its files can change, and listings are remembered
+        from huggingface_hub import HfFileSystem
+
+        HfFileSystem.clear_instance_cache()
+    had_bars = not datasets.are_progress_bars_disabled()
     datasets.disable_progress_bars()
     try:
         builder = datasets.load_dataset_builder(
@@ -76,6 +81,9 @@ def _resolved(name: str, source: Source, warnings: list[str]) -> Splits:
         if "script" not in str(error):
             raise
         return _by_names(repository, revision, source)
+    finally:
+        if had_bars:
+            datasets.enable_progress_bars()
     if not builder.config.data_files:
         warnings.append(
             f"{source.label}: the hub did not serve it, so the copy that `datasets` has cached "

@@ -7,7 +7,7 @@ from itertools import islice
 
 import pyarrow as pa
 
-from tokengraft.corpus.columns import SAMPLE_RECORDS, Column
+from tokengraft.corpus.columns import SAMPLE_RECORDS, Column, NoTextError
 from tokengraft.corpus.lines import LineReader
 from tokengraft.corpus.records import Damaged, Numbered, record_texts
 from tokengraft.errors import InputError, first_line
@@ -52,7 +52,7 @@ def _parsed_lines(block: bytes, damaged: Damaged) -> Iterator[Numbered]:
             if line.strip():
                 yield number, json.loads(line)
         except (ValueError, RecursionError):
-            damaged(number, "not a whole JSON object")
+            damaged(number, NoTextError("not a whole JSON object"))
 
 
 def json_document_texts(reader: LineReader, column: Column) -> Iterator[pa.Array]:

@@ -10,16 +10,17 @@ import pyarrow as pa
 
 from tokengraft.arrays import Ragged
 from tokengraft.arrays.arrow import arrow_rows
-from tokengraft.corpus.data_files import Damage
+from tokengraft.corpus.data_files import OTHER_ENCODING, Damage
 from tokengraft.corpus.shards import Shard
 from tokengraft.errors import InputError, first_line
-from tokengraft.files import ENCODING_KEY, not_unicode
+from tokengraft.files import undecodable
 from tokengraft.files.streams import READ_ERRORS, unpacked
 
 BLOCK_BYTES = 1 << 20
 _LEAST_BLOCK_BYTES = 1 << 15
 _READ_AHEAD_BYTES = 8 << 20
 
+# Bytes that a file's encoding forbids become a lone surrogate, which `_is_utf8` then finds.
 codecs.register_error("tokengraft.mark", lambda error: ("\ud800", error.end))
 
 
@@ -39,14 +40,14 @@ class LineReader:
         self.block_bytes, self.read_ahead = min(step, BLOCK_BYTES), min(step, _READ_AHEAD_BYTES)
 
     def line_number(self, line_in_block: int) -> int:
-        if self._lines_before is None:  # only damage makes it worth counting those
+        if self._lines_before is None:  # counted only when an error needs the number
             with self._shard.file.open(_READ_AHEAD_BYTES) as raw:
                 starts = range(0, self._first_byte, BLOCK_BYTES)
                 blocks = (raw.read(min(BLOCK_BYTES, self._first_byte - at)) for at in starts)
                 self._lines_before = sum(block.count(b"\n") for block in blocks)
         return self._lines_before + self._lines_read + line_in_block + 1
 
-    def damaged(self, line_in_block: int, problem: str) -> None:
+    def damaged(self, line_in_block: int, problem: str | Exception) -> None:
         # A place that is skipped is not named, and numbering it would read all that precedes it.
         line = 0 if self._shard.file.skip_damaged else self.line_number(line_in_block)
         self.damage.on_line(line, problem)
@@ -66,6 +67,7 @@ class LineReader:
         yield from self._checked(b"".join(pending))
 
     def _last_cut(self, data: bytes) -> int | None:
+        """Where a block may end: after a line, else before a word, else before a character."""
         for line_end in (b"\n", b"\r"):
             if (at := data.rfind(line_end, 0, None if line_end == b"\n" else -1)) >= 0:
                 return at + 1
@@ -123,13 +125,11 @@ class LineReader:
     def _without_damage(self, block: bytes) -> bytes:
         """Blank the lines that are not valid, so that the others keep their numbers."""
         file, lines = self._shard.file, block.split(b"\n")
-        wide = [number for number, line in enumerate(lines) if not line.isascii()]
-        damaged = [number for number in wide if not _is_utf8(lines[number])]
-        # Where most lines fail, it is no damage, and skipping them would lose the corpus.
-        if file.encoding == "utf-8" and 2 * len(damaged) > sum(n >= damaged[0] for n in wide):
-            rest = b"\n".join(lines[damaged[0] :])
-            if len(damaged) > 2 or not (file.skip_damaged or len(wide) > len(damaged)):
-                raise not_unicode(file.name, self.line_number(damaged[0]), rest, ENCODING_KEY)
+        damaged = [n for n, line in enumerate(lines) if not (line.isascii() or _is_utf8(line))]
+        if file.encoding == "utf-8" and not file.skip_damaged:
+            sample = b"\n".join(lines[number] for number in damaged)
+            remedy = f"{OTHER_ENCODING} If the line is only damaged, set `skip_damaged: true`."
+            raise undecodable(file.name, self.line_number(damaged[0]), sample, remedy)
         for number in damaged:
             problem = f"not valid {file.encoding.upper()}"
             self.damaged(number, f"{problem} (if the file is in another, set `encoding`)")

@@ -1,26 +1,36 @@
 """Sources as weighted chunks, alone or mixed."""
 
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from tokengraft.corpus.count_files import check_counts, read_facts, read_head, totals
+from tokengraft.corpus.count_files import (
+    add_up,
+    check_counts,
+    read_facts,
+    read_head,
+    totals,
+    write_part,
+)
 from tokengraft.corpus.counting import Counted, cached_sum, count_source
 from tokengraft.corpus.facts import Facts, sample_of
 from tokengraft.corpus.notes import Notes, notes_on
 from tokengraft.corpus.resources import Resources
-from tokengraft.corpus.word_lists import read_word_list
+from tokengraft.corpus.sources import file_hash, matching_files
+from tokengraft.corpus.word_lists import read_word_lists
 from tokengraft.errors import InputError
-from tokengraft.files import content_hash, expand_all
+from tokengraft.files import expand_all
 from tokengraft.files.paths import sort_out_all
+from tokengraft.files.remote import is_remote
 from tokengraft.progress import Progress
 from tokengraft.recipe import Source
 from tokengraft.words.chunking import count_chunks
 from tokengraft.words.counts import WordCounts
 from tokengraft.words.forms import listed_counts, wordfreq_counts
-from tokengraft.words.hygiene import entry_warnings
+from tokengraft.words.hygiene import entry_warnings, length_warnings
 from tokengraft.words.wordfreq_lists import wordfreq_warnings
 
 # Learning takes some fifty bytes for each byte of distinct chunks.
@@ -29,7 +39,7 @@ _MIXED_TOTAL = 1 << 44
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
+class Mixture:
     counts: WordCounts
     notes: Notes
     words: Sequence[int]  # the size of each source
@@ -41,28 +51,54 @@ class CorpusReader:
     resources: Resources
     progress: Progress
 
-    def files(self, patterns: Sequence[str]) -> tuple[list[Path], Notes]:
-        paths = expand_all(patterns)
-        return paths, Notes({str(p): content_hash(str(p), self.resources.cache) for p in paths})
+    def hashes(self, patterns: Sequence[str]) -> Notes:
+        """A hash of each file that the patterns match, for the resolved recipe."""
+        files = matching_files(patterns)[0]
+        return Notes({file.path: file_hash(file, self.resources.cache) for file in files})
 
     def word_list(
-        self, patterns: Sequence[str], encoding: str | None, column: str | None = None
+        self,
+        patterns: Sequence[str],
+        encoding: str | None,
+        column: str | None = None,
+        has_counts: bool | None = None,
+        expects_counts: bool = False,
     ) -> tuple[dict[str, float], Notes]:
-        (paths, notes), entries = self.files(patterns), dict[str, float]()
-        for path in paths:
-            for word, count in read_word_list(path, encoding, column).items():
+        """The entries of all the lists, with their counts added up."""
+        lists = read_word_lists(patterns, encoding, column, has_counts, expects_counts)
+        entries: dict[str, float] = {}
+        for each in lists:
+            for word, count in each.entries.items():
                 entries[word] = entries.get(word, 0.0) + count
-        facts = Facts(records=len(entries), sample=sample_of(next(iter(entries)).encode()))
-        left_out = list(map(str, sort_out_all(patterns)[1]))
         label = f"list: {', '.join(patterns)[:200]}"
-        notes += Notes(warnings=[f"{label}: {warning}" for warning in entry_warnings(entries)])
-        return entries, notes + notes_on(label, facts, len(paths), left_out)
+        warnings = [warning for each in lists for warning in each.warnings]
+        warnings += [f"{label}: {warning}" for warning in entry_warnings(entries)]
+        facts = Facts(records=len(entries), sample=sample_of(next(iter(entries)).encode()))
+        left_out = list(map(str, sort_out_all([p for p in patterns if not is_remote(p)])[1]))
+        notes = Notes(self.hashes(patterns).hashes, warnings)
+        return entries, notes + notes_on(label, facts, len(lists), left_out)
+
+    def write_sum(self, sources: Sequence[Source], output: Path) -> tuple[Notes, bool]:
+        """Write the exact sum of the sources' counts. Also says whether all were in the cache."""
+        counted = [self.counted(source) for source in sources if not source.text]
+        parts = [each.parts[0] for each in counted]
+        notes = sum((each.notes for each in counted), Notes())
+        if inline := "\n".join(source.text for source in sources if source.text):
+            parts.append(output.with_name("inline.parquet"))
+            write_part(count_chunks([inline.encode()]), parts[-1], Facts())
+            notes += inline_notes(inline)
+        if len(parts) == 1 and not inline:
+            shutil.copyfile(parts[0], output)
+        else:
+            with self.progress.stage("add up") as advance:
+                add_up(parts, output, self.resources.memory, self.resources.threads, advance)
+        return notes, bool(counted) and all(each.cached for each in counted)
 
     def counted(self, source: Source, loose: bool = False) -> Counted:
         """The exact counts of running text or of stored counts."""
         if not source.counts:
             return count_source(source, self.resources, self.progress, loose)
-        paths, notes = self.files(source.counts)
+        paths, notes = expand_all(source.counts), self.hashes(source.counts)
         identity = sorted(notes.hashes.values())
         parts, cached = cached_sum(
             identity, lambda _: list(map(check_counts, paths)), self.resources, self.progress
@@ -71,7 +107,7 @@ class CorpusReader:
         said = notes_on(source.label, read_facts(parts), len(paths), left_out)
         return Counted(parts, notes + Notes(sources=said.sources), cached)
 
-    def mixture(self, sources: Sequence[Source]) -> Reading:
+    def mixture(self, sources: Sequence[Source]) -> Mixture:
         """Sources weighted by their shares, or else by their sizes."""
         room = self.resources.memory // MEMORY_PER_CHUNK_BYTE
         read = [self._read(source, room, False, loose=len(sources) == 1) for source in sources]
@@ -82,22 +118,29 @@ class CorpusReader:
                 for r, s in zip(read, mixture_shares(sources, sizes), strict=True)
             ]
             counts = WordCounts.added(parts)
-        return Reading(counts.head(room), sum((each.notes for each in read), Notes()), sizes)
+        return Mixture(counts.head(room), sum((each.notes for each in read), Notes()), sizes)
 
-    def in_full(self, source: Source) -> Reading:
+    def in_full(self, source: Source) -> Mixture:
         """Every chunk of a source, for text whose encoding must not change."""
         return self._read(source, self.resources.memory // 8, every_form=True, loose=False)
 
-    def _read(self, source: Source, room: int, every_form: bool, loose: bool) -> Reading:
-        """`loose` says that the order of the chunks does not matter."""
+    def _read(self, source: Source, room: int, every_form: bool, loose: bool) -> Mixture:
+        """Up to `room` bytes of a source's chunks. With `loose`, they may come in any order."""
         notes, total = Notes(), None
         if source.wordfreq:
             counts, size = wordfreq_counts(source.wordfreq, every_form, source.min_frequency)
             notes = notes_on(source.label, Facts())
             notes += Notes(warnings=wordfreq_warnings(source.wordfreq, every_form))
         elif source.frequencies:
-            entries, notes = self.word_list(source.frequencies, source.encoding, source.column)
+            entries, notes = self.word_list(
+                source.frequencies,
+                source.encoding,
+                source.column,
+                source.has_counts,
+                expects_counts=True,
+            )
             counts, size = listed_counts(entries, every_form)
+            notes += Notes(warnings=[f"{source.label}: {w}" for w in length_warnings(entries)])
         elif source.text:
             counts = count_chunks([source.text.encode()])
             size, notes = counts.total, inline_notes(source.text)
@@ -107,6 +150,7 @@ class CorpusReader:
             counts = WordCounts.added(heads) if len(heads) > 1 else heads[0]
             size, distinct = np.sum(list(map(totals, counted.parts)), axis=0).tolist()
             if loose and (counts.total < size or len(counts.head(room)) < len(counts)):
+                # Not all fits, and only sorted counts tell which chunks to keep.
                 return self._read(source, room, every_form, loose=False)
             notes, total = counted.notes, size
             if counts.total < size and every_form:
@@ -122,7 +166,7 @@ class CorpusReader:
                 notes += Notes(warnings=[cut])
         if not len(counts):
             raise InputError(f"{source.label} holds no text. Name a source with some.")
-        return Reading(counts, notes, [size], total or counts.total)
+        return Mixture(counts, notes, [size], total or counts.total)
 
 
 def inline_notes(text: str) -> Notes:

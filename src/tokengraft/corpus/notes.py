@@ -1,4 +1,4 @@
-"""What reading has to say, beside what it read."""
+"""What reading the inputs adds to a report: their hashes, warnings, and a row for each source."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from itertools import chain, count, takewhile
 from pathlib import Path
 
+from tokengraft.corpus.checksums import checksummed_file, has_valid_checksum
 from tokengraft.corpus.count_files import read_metadata, write_part
 from tokengraft.corpus.lines import BLOCK_BYTES
 from tokengraft.corpus.reading import ShardText
-from tokengraft.corpus.seals import is_sound, sealed_file
 from tokengraft.corpus.shards import Shard
 from tokengraft.progress import Advance, ignore_progress
 from tokengraft.words.chunking import count_chunks
@@ -25,7 +25,7 @@ def count_shard(
     def part(number: int) -> Path:
         return stem.with_name(f"{stem.name}-by-{size}-{number}.parquet")
 
-    done = list(takewhile(is_sound, map(part, count())))
+    done = list(takewhile(has_valid_checksum, map(part, count())))
     if done and read_metadata(done[-1])["last"]:
         advance(shard.size)
         return done
@@ -43,12 +43,12 @@ def count_shard(
     while held >= size:
         held = 0
         parts.append(part(len(parts)))
-        if is_sound(parts[-1]):
+        if has_valid_checksum(parts[-1]):
             deque(stretch(), maxlen=0)
             text.take_facts()
         else:
             counts = count_chunks(stretch())
-            with sealed_file(parts[-1]) as staged:
+            with checksummed_file(parts[-1]) as staged:
                 write_part(counts, staged, text.take_facts(), last=held < size)
     advance(shard.size - reported)
     return parts

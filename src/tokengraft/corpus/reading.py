@@ -16,6 +16,7 @@ from tokengraft.corpus.records import as_block
 from tokengraft.corpus.shards import Shard, plan_shards
 from tokengraft.corpus.sources import data_files
 from tokengraft.errors import InputError
+from tokengraft.progress import Advance, ignore_progress
 from tokengraft.recipe import Source
 from tokengraft.recipe.schema import HeldOut
 
@@ -54,7 +55,8 @@ class ShardText:
             if self._left is not None and len(block) >= self._left:
                 yield block[: _end_of_line(block, self._left)]
                 return
-            self._left = None if self._left is None else self._left - len(block)
+            if self._left is not None:
+                self._left -= len(block)
             yield block
 
     def _lines(self) -> Iterator[tuple[bytes, Facts]]:
@@ -129,7 +131,7 @@ def short_names(paths: Sequence[str]) -> list[str]:
     return list(paths)
 
 
-def sample_lines(source: Source, size: int) -> list[bytes]:
+def sample_lines(source: Source, size: int, advance: Advance = ignore_progress) -> list[bytes]:
     """A seeded sample of about `size` bytes of lines, from all over a source."""
     if source.text:
         return [line.encode() for line in _lines_of(source.text)]
@@ -139,6 +141,8 @@ def sample_lines(source: Source, size: int) -> list[bytes]:
     held, ceiling = 0, 1.0
     for shard in plan_shards(data_files(source, reach), reach):
         for block in ShardText(shard):
+            advance(len(block))
+            # Each line draws a lot, and those below a ceiling stay. It sinks as the sample fills.
             for line in filter(bytes.strip, block.splitlines()):
                 if (lot := draw()) < ceiling:
                     kept.append((lot, line))

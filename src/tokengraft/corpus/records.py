@@ -13,7 +13,11 @@ from tokengraft.corpus.columns import SAMPLE_RECORDS, Column, NoTextError
 from tokengraft.corpus.facts import Facts, sample_of
 
 Numbered = tuple[int, Any]  # a record, after its line or row
-Damaged = Callable[[int, str], None]
+Damaged = Callable[[int, NoTextError], None]  # is told of a bad record, with its line or row
+
+
+class LoneSurrogateError(NoTextError):
+    """A string that Python can hold, and UTF-8 cannot."""
 
 
 def record_texts(
@@ -43,9 +47,12 @@ def _texts(records: Iterable[Numbered], column: Column, damaged: Damaged) -> Ite
             if text:
                 text.encode()
         except NoTextError as error:
-            damaged(number, str(error))
+            damaged(number, error)
         except UnicodeEncodeError as error:
-            damaged(number, f"a lone surrogate, {error.object[error.start]!a}, is not valid text")
+            character = error.object[error.start]
+            damaged(
+                number, LoneSurrogateError(f"a lone surrogate, {character!a}, is not valid text")
+            )
         else:
             yield text
 

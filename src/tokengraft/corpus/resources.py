@@ -9,6 +9,7 @@ from platformdirs import user_cache_path
 from tokengraft.arrays import available_cores
 from tokengraft.corpus.lines import BLOCK_BYTES
 from tokengraft.errors import InputError
+from tokengraft.files import user_path
 from tokengraft.recipe.values import DEFAULT_MEMORY
 
 _BYTES_PER_WORKER = 120_000_000
@@ -16,7 +17,7 @@ _LONGEST_STRETCH = 256 << 20
 
 
 def default_cache() -> Path:
-    return Path(os.environ.get("TOKENGRAFT_CACHE") or user_cache_path("tokengraft"))
+    return user_path(os.environ.get("TOKENGRAFT_CACHE") or user_cache_path("tokengraft"))
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,25 @@
 """From a source of running text to its files."""
 
+import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from tokengraft.corpus.data_files import DataFile, described, format_by_name
 from tokengraft.corpus.hub_datasets import dataset_files
-from tokengraft.corpus.objects import spooled
+from tokengraft.corpus.iterables import spooled
 from tokengraft.corpus.shards import worth_fetching
 from tokengraft.errors import InputError, first_line
-from tokengraft.files.paths import is_data, sort_out_all
-from tokengraft.files.remote import is_remote
+from tokengraft.files import content_hash
+from tokengraft.files.paths import expand_all, is_data, local_paths, sort_out_all
+from tokengraft.files.remote import (
+    downloaded_hash,
+    is_remote,
+    remote_files,
+    remote_tags,
+    without_query,
+)
 from tokengraft.files.streams import READ_ERRORS, binary_kind, open_zip
 from tokengraft.recipe import Source
 
@@ -38,11 +47,16 @@ def list_files(source: Source, limit: int | None = None) -> Listing:
     warnings: list[str] = []
     if source.dataset:
         paths, left_out, warnings = dataset_files(source)
+        whole = [DataFile(path, token=source.token) for path in paths]
     else:
-        paths, left_out = (list(map(str, found)) for found in sort_out_all(source.files))
-    files, fetched = [], (limit or source.limit) if is_remote(paths[0]) else None
-    whole = [DataFile(path, token=source.token) for path in paths]
-    for file in _fetching(whole, fetched, left_out):
+        whole, left_out = matching_files(source.files, source.token)
+    is_download = all(is_remote(file.path) for file in whole)
+    files, fetched = [], (limit or source.limit) if is_download else None
+    whole = _fetching(whole, fetched, left_out)
+    if source.dataset and is_download:
+        tags = remote_tags([file.path for file in whole], source.token)
+        whole = [replace(file, tag=tags[file.path]) for file in whole]
+    for file in whole:
         for member in _members(file) if _is_zip(file.path) else [file]:
             if is_data(member.member or ""):
                 files.append(member)
@@ -54,7 +68,34 @@ def list_files(source: Source, limit: int | None = None) -> Listing:
     return Listing(source, files, left_out, warnings)
 
 
+def matching_files(
+    patterns: Sequence[str], token: str | None = None
+) -> tuple[list[DataFile], list[str]]:
+    """The files of paths, folders, globs and URLs, each once, and the names of those left out."""
+    local, skipped = sort_out_all([pattern for pattern in patterns if not is_remote(pattern)])
+    files, left_out = {str(path): DataFile(str(path)) for path in local}, list(map(str, skipped))
+    for pattern in filter(is_remote, patterns):
+        tags = remote_files(pattern, token)
+        # As in a local folder, READMEs and the like are left out unless they are named.
+        kept = [url for url in tags if "*" in pattern or is_data(url[len(pattern) :].lstrip("/"))]
+        if not kept:
+            raise InputError(f"'{pattern}' matches no file. Check the address.")
+        left_out += sorted(tags.keys() - set(kept))
+        files |= {url: DataFile(url, token=token, tag=tags[url]) for url in kept}
+    return list(files.values()), left_out
+
+
+def file_hash(file: DataFile, cache: Path) -> str:
+    """A SHA-256 that changes when the file's content does."""
+    if not is_remote(file.path):
+        return content_hash(file.path, cache)
+    if file.tag:
+        return hashlib.sha256(file.tag.encode()).hexdigest()
+    return downloaded_hash(file.path, file.token)
+
+
 def _fetching(files: list[DataFile], limit: int | None, left_out: list[str]) -> list[DataFile]:
+    """The files that are worth downloading under a limit. The others are added to `left_out`."""
     kept = worth_fetching(files, format_by_name(files[0].name), limit)
     left_out += sorted(file.name for file in set(files) - set(kept))
     return kept
@@ -64,9 +105,19 @@ def data_files(source: Source, limit: int | None = None) -> list[DataFile]:
     return list_files(source, limit).described()
 
 
+def source_paths(sources: Iterable[Source]) -> list[Path]:
+    """The local files that these sources read, which an output must not replace."""
+    paths = []
+    for source in sources:
+        patterns = (*source.files, *source.frequencies, *source.counts)
+        paths += expand_all([pattern for pattern in patterns if not is_remote(pattern)])
+        paths += local_paths([source.dataset])
+    return paths
+
+
 def _is_zip(path: str) -> bool:
     if is_remote(path):
-        return path.lower().endswith(".zip")
+        return without_query(path).lower().endswith(".zip")
     if not os.path.isfile(path):
         raise InputError(f"{path} is not a regular file. Save the text to a file first.")
     try:
@@ -77,8 +128,10 @@ def _is_zip(path: str) -> bool:
 
 
 def _members(archive: DataFile) -> list[DataFile]:
+    if is_remote(archive.path) and not archive.tag:  # the open archive is remembered by its tag
+        archive = replace(archive, tag=downloaded_hash(archive.path, archive.token))
     try:
-        entries = open_zip(archive.path, archive.token).infolist()
+        entries = open_zip(archive.path, archive.token, archive.tag).infolist()
     except (*READ_ERRORS, ValueError, NotImplementedError) as error:
         raise InputError(
             f"{archive.path} is a zip archive that is cut short or damaged ({first_line(error)}). "

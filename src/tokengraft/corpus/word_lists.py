@@ -3,14 +3,17 @@
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
 
 from tokengraft.corpus.csv_files import TITLE_ROWS
-from tokengraft.corpus.list_rows import Row, is_number, list_rows
+from tokengraft.corpus.list_rows import SAY_WHICH, WORD_HEADERS, ListFile, Row, is_number, list_rows
+from tokengraft.corpus.sources import data_files, matching_files
 from tokengraft.errors import InputError
+from tokengraft.recipe import Source
 
-_WORD_HEADERS = frozenset("word term token name text lemma form wordform entry phrase".split())  # noqa: SIM905
+_SAMPLE_ROWS = 500
+_HEADER_WITHIN_ROWS = 5  # of a list without counts
 _COUNT_HEADERS = re.compile(r"count|freq|weight|occurr")
 _RANK_HEADERS = re.compile(r".*(rank|ранг).*|(.*[\W_])?(id|index|row|no|nr)\.?|[#№].*|unnamed.*")
 _BROKEN_COUNT = re.compile(r"nan|-?inf\w*|n/a|null|none|#[\w/]+[!?]?", re.IGNORECASE)
@@ -20,47 +23,126 @@ _TOTAL = re.compile(
 )
 
 
-def read_word_list(path: Path, encoding: str | None, column: str | None = None) -> dict[str, float]:
-    """Each entry with its count, in the file's order. Without counts, each counts 1."""
-    entries = _entries(list_rows(path, encoding), path, column)
-    if not entries:
-        raise InputError(f"{path} lists no words. Write one entry a line.")
-    return entries
+@dataclass(frozen=True)
+class WordList:
+    name: str
+    entries: dict[str, float]  # in the file's order. Without counts, each counts 1
+    warnings: list[str]  # they account for every row that is not an entry
 
 
-def _entries(rows: list[Row], path: Path, column: str | None) -> dict[str, float]:
-    first = next((i for i, (_, f) in enumerate(rows[:TITLE_ROWS]) if _is_counted(f)), None)
-    if first is not None and 2 * sum(_is_counted(f) for _, f in rows[:500]) < len(rows[:500]):
-        first = None
-    top = rows[: first if first is not None else 5]
-    header_at, word_at = _header(top, column, counted=first is not None)
+def read_word_lists(
+    patterns: Sequence[str],
+    encoding: str | None = None,
+    column: str | None = None,
+    has_counts: bool | None = None,
+    expects_counts: bool = False,
+) -> list[WordList]:
+    """`has_counts` is the user's word. `expects_counts` says that the lists are `frequencies`."""
+    lists = []
+    for match in matching_files(patterns)[0]:
+        file, *others = data_files(Source(files=(match.path,), encoding=encoding))
+        if others or file.format not in ("text", "csv"):
+            kind = "an archive of several files" if others else file.format
+            raise InputError(
+                f"{match.path} is {kind}, not a list. Save it as text, an entry a line."
+            )
+        listed = ListFile(file, has_counts, expects_counts)
+        if not (entries := _entries(list_rows(listed), listed, column)):
+            raise InputError(f"{match.path} lists no words. Write one entry a line.")
+        lists.append(WordList(match.path, entries, listed.warnings))
+    return lists
+
+
+def _entries(rows: list[Row], listed: ListFile, column: str | None) -> dict[str, float]:
+    start = _first_row_with_number(rows)
+    if start is None:
+        header_at, word_at = _header_without_counts(rows, column)
+    else:
+        header_at, word_at = _header(rows[:start], column)
     if column and word_at is None:
-        raise InputError(f"{path} has no column '{column}'. Set `column` to one in its header.")
-    if first is None:
-        return _uncounted(rows[header_at + 1 :], word_at)
-    # A first entry with a broken count must not pass for a header.
+        raise InputError(
+            f"{listed.file.name} has no column '{column}'. Set `column` to one in its header."
+        )
+    if start is None:
+        return _uncounted(_below_heading(rows, header_at + 1, listed), word_at, listed)
+
     if header_at >= 0:
-        first = header_at + 1
-    while first and any(map(_BROKEN_COUNT.fullmatch, rows[first - 1][1][1:])):
-        first -= 1
-    body, header = rows[first:], rows[first - 1][1] if first else []
-    width = max(len(fields) for _, fields in body[:500])
-    columns = [[f[i] for _, f in body[:500] if i < len(f) and f[i]] for i in range(width)]
+        start = header_at + 1
+    while start and any(map(_BROKEN_COUNT.fullmatch, rows[start - 1][1][1:])):
+        start -= 1  # a first entry with a broken count must not pass for a header
+    if listed.has_counts is False and header_at < 0:
+        start = 0
+    header = rows[start - 1][1] if start else []
+    body = _below_heading(rows, start, listed)
+    word_at, count_at = _columns(body[:_SAMPLE_ROWS], header, word_at)
+    if count_at is None or listed.has_counts is False:
+        return _uncounted(body, word_at, listed)
+    return _counted(body, word_at, count_at, listed)
+
+
+def _first_row_with_number(rows: Sequence[Row]) -> int | None:
+    """None unless most rows have a number beside a word."""
+    sample = [_has_word_and_number(fields) for _, fields in rows[:_SAMPLE_ROWS]]
+    if 2 * sample.count(True) < len(sample) or not any(sample[:TITLE_ROWS]):
+        return None
+    return sample.index(True)
+
+
+def _below_heading(rows: list[Row], start: int, listed: ListFile) -> list[Row]:
+    """The rows from `start` on. The header stands just above, and may be repeated further down."""
+    if not start:
+        return rows
+    *titles, (header_line, header) = rows[:start]
+    for number, fields in titles:
+        listed.leave_out(number, " ".join(fields), "a title")
+    listed.leave_out(header_line, " ".join(header), "a header")
+    body = []
+    for number, fields in rows[start:]:
+        if fields == header and len(header) > 1:
+            listed.leave_out(number, " ".join(fields), "the header again")
+        else:
+            body.append((number, fields))
+    return body
+
+
+def _columns(
+    sample: Sequence[Row], header: Sequence[str], word_at: int | None
+) -> tuple[int, int | None]:
+    """The column of the words, and that of the counts unless all the numbers are ranks."""
+    width = max((len(fields) for _, fields in sample), default=0)
+    columns = [[f[i] for _, f in sample if i < len(f) and f[i]] for i in range(width)]
     numeric = [i for i, c in enumerate(columns) if c and 2 * sum(map(is_number, c)) > len(c)]
     if word_at is None:
         word_at = next((i for i in range(width) if i not in numeric and columns[i]), 0)
     names = [name.casefold() for name in header] + [""] * width
     counts = [i for i in numeric if i != word_at and not _is_rank(names[i], columns[i])]
     if numeric and not counts:
-        return _uncounted([row for row in body if row[1] != header], word_at)
+        return word_at, None
     named = [i for i in counts if _COUNT_HEADERS.search(names[i]) or names[i] == "n"]
-    count_at = (named or [i for i in counts if i > word_at] or counts or [1])[0]
-    return _counted(body, word_at, count_at, header, path)
+    after_word = [i for i in counts if i > word_at]
+    return word_at, (named or after_word or counts or [1])[0]
 
 
-def _uncounted(rows: list[Row], word_at: int | None) -> dict[str, float]:
-    words = (w for _, f in rows for w in (f if word_at is None else f[word_at : word_at + 1]))
-    return dict.fromkeys(filter(None, words), 1.0)
+def _uncounted(rows: list[Row], word_at: int | None, listed: ListFile) -> dict[str, float]:
+    """Without a column of words, every field is an entry."""
+    if listed.has_counts and rows:
+        raise listed.error(
+            rows[0][0],
+            "`has_counts` is true, but there are no counts. Add them, or remove the key.",
+        )
+    entries: dict[str, float] = {}
+    for number, fields in rows:
+        words = list(filter(None, fields if word_at is None else fields[word_at : word_at + 1]))
+        if not words:
+            listed.leave_out(number, " ".join(fields), "no word")
+        entries |= dict.fromkeys(words, 1.0)
+    several = next((row for row in rows if len(list(filter(None, row[1]))) > 1), None)
+    if word_at is None and several:
+        listed.remarks.append(
+            f"Line {several[0]:,} has several fields, and each is read as an entry. To read one "
+            "column, add a header that calls it `word`."
+        )
+    return entries
 
 
 def _is_rank(name: str, values: Sequence[str]) -> bool:
@@ -73,53 +155,70 @@ def _is_rank(name: str, values: Sequence[str]) -> bool:
     return len(steps) > 1 and min(steps) >= 0 and 2 * steps.count(1) > len(steps)
 
 
-def _is_counted(fields: list[str]) -> bool:
+def _has_word_and_number(fields: list[str]) -> bool:
     return len(fields) > 1 and any(map(is_number, fields)) and not all(map(is_number, fields))
 
 
-def _header(rows: list[Row], column: str | None, counted: bool) -> tuple[int, int | None]:
-    """The row of the header and its column of words, or (-1, None)."""
-    wanted = {column.casefold()} if column else _WORD_HEADERS | {f"{h}s" for h in _WORD_HEADERS}
+def _header(rows: Sequence[Row], column: str | None) -> tuple[int, int | None]:
+    """The first row that names the column of words, and that column; or (-1, None)."""
+    wanted = {column.casefold()} if column else WORD_HEADERS
     for index, (_, fields) in enumerate(rows):
-        at = next((i for i, field in enumerate(fields) if field.casefold() in wanted), None)
-        # In a bare list, "name" further down is an entry, unless a blank line sets it apart.
-        set_apart = index == 0 or rows[index][0] > rows[index - 1][0] + 1 or len(fields) > 1
-        if at is not None and (counted or column or set_apart):
-            return index, at
+        for at, field in enumerate(fields):
+            if field.casefold() in wanted:
+                return index, at
     return -1, None
 
 
-def _counted(
-    rows: list[Row], word_at: int, count_at: int, header: list[str], path: Path
-) -> dict[str, float]:
+def _header_without_counts(rows: Sequence[Row], column: str | None) -> tuple[int, int | None]:
+    """Here `name` or `word` may well be an entry, so the row must also stand as a header does."""
+    index, at = _header(rows[:_HEADER_WITHIN_ROWS], column)
+    if at is None or column:
+        return index, at
+    number, fields = rows[index]
+    filled = [[field for field in row if field] for _, row in rows[: index + 1]]
+    if len(filled[-1]) > 1:
+        under_titles = all(len(row) < len(filled[-1]) for row in filled[:-1])
+        # In `name<tab>noun`, the tag comes again further down. A column's name would not.
+        below = {cell for _, row in rows[index + 1 : _SAMPLE_ROWS] for cell in enumerate(row)}
+        tags = {(n, field) for n, field in enumerate(fields) if field and n != at}
+        is_header = under_titles and tags.isdisjoint(below)
+    else:
+        after_gap = index > 0 and number > rows[index - 1][0] + 1
+        is_header = index == 0 or (after_gap and all(" " in row[0] for row in filled[:-1]))
+    return (index, at) if is_header else (-1, None)
+
+
+def _counted(rows: list[Row], word_at: int, count_at: int, listed: ListFile) -> dict[str, float]:
     pairs = []
     for number, fields in rows:
-        if fields == header:
-            continue
         word, count = (fields[i] if i < len(fields) else "" for i in (word_at, count_at))
         if not is_number(count) or count.startswith("-"):
-            raise InputError(
-                f"{path}, line {number:,}: '{count[:40]}' is not a count, as the other lines "
-                "have. Give the line a count of 0 or more, or remove it."
+            remedy = "Give the line a count of 0 or more, or remove it."
+            raise listed.error(
+                number,
+                f"'{' '.join(fields)[:40]}' has no count, as the other lines have. "
+                + (remedy if listed.has_counts else f"{remedy} {SAY_WHICH}"),
             )
         pairs.append((number, word, count))
-    grouping = _grouping(pairs, path)
+    grouping = _grouping(pairs, listed)
     entries: dict[str, float] = {}
-    for _, word, count in pairs:
+    for number, word, count in pairs:
         value = float(re.sub(f"[ \xa0\u202f'{grouping}]", "", count).replace(",", "."))
         if word and 0 < value < 1e18:
             entries[word] = entries.get(word, 0.0) + value
+        else:
+            listed.leave_out(
+                number, word or count, f"a count of {count[:20]}" if word else "no word"
+            )
     last = next(reversed(entries), "")
-    if (
-        len(entries) > 2
-        and _TOTAL.search(last)
-        and math.isclose(2 * entries[last], sum(entries.values()))
-    ):
-        del entries[last]  # a spreadsheet's row of totals
+    is_sum = len(entries) > 2 and math.isclose(2 * entries[last], sum(entries.values()))
+    if is_sum and _TOTAL.search(last):
+        del entries[last]
+        listed.leave_out(max(n for n, word, _ in pairs if word == last), last, "a row of totals")
     return entries
 
 
-def _grouping(pairs: list[tuple[int, str, str]], path: Path) -> str:
+def _grouping(pairs: list[tuple[int, str, str]], listed: ListFile) -> str:
     """Which of comma and point only groups thousands in this file."""
     grouping = ""
     for mark in ",.":
@@ -134,9 +233,11 @@ def _grouping(pairs: list[tuple[int, str, str]], path: Path) -> str:
         )
         if marked and not certain and others:
             number, count = marked[0]
-            raise InputError(
-                f"{path}, line {number:,}: '{count}' may be a fraction or have a thousands "
-                "separator. Save the counts without separators."
+            raise listed.error(
+                number,
+                f"'{count}' may be a fraction or have a thousands separator. Save the counts "
+                "without separators.",
             )
-        grouping += mark * bool(marked)
+        if marked:
+            grouping += mark
     return grouping

@@ -9,7 +9,7 @@ from tokengraft.donor.characters import graft_characters
 from tokengraft.donor.learner import learn_merges, segmented_words
 from tokengraft.donor.own_tokenizer import by_use_in_host, own_tokens
 from tokengraft.donor.phrases import LineSample, segmented_lines
-from tokengraft.donor.pieces import select_pieces
+from tokengraft.donor.piece_selection import select_pieces
 from tokengraft.progress import Advance, ignore_progress
 from tokengraft.rechain import Candidate, Graft, Role, rechain, rewritten
 from tokengraft.unicode.token_rule import TokenRule
@@ -99,7 +99,7 @@ class LearnedDonor:
 
     @cached_property
     def _is_uncut(self) -> Callable[[bytes], bool]:
-        """Within a widened word lie stretches that would be cut if they stood alone."""
+        """Whether the pipeline leaves a text whole. It may cut a part of a widened word."""
         if not is_widened(self.pipeline):
             return lambda _: True
         return lambda text: len(self.pipeline.spellings(text.decode(errors="ignore"))) <= 1

@@ -65,7 +65,7 @@ def learn_merges(
 ) -> list[Join]:
     """Merges in order, until their new spellings fill `slots`.
 
-    A gain is the pair's count when it was merged, over `total`; later merges take some of it.
+    A token's gain is its pair's count at the time of the merge, divided by `total`.
     """
     texts, joins = list(vocabulary.texts), list[Join]()
     spelling, ids, reserved = vocabulary.alphabet.spelling, vocabulary.all_ids, vocabulary.reserved

@@ -156,7 +156,7 @@ def _merge(state: State, merged: int, token: int) -> None:
     known, changed = used[_PAIRS], 0
     listed = places[pairs[merged, _FIRST] : pairs[merged, _END]]
     for at, cell in enumerate(listed):
-        if at % _AHEAD == 0:  # loads that wait for no branch reach memory side by side
+        if at % _AHEAD == 0:  # prefetch: these loads overlap, and leave the cells in the cache
             for soon in listed[at : at + _AHEAD]:
                 used[_FETCHED] += weights[cells[soon, _WORD]] + cells[cells[soon, _AFTER], _PAIR]
         if cells[cell, _PAIR] != merged:

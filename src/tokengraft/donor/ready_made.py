@@ -25,8 +25,9 @@ class ReadyMadeDonor:
     @classmethod
     def of_tokenizer(cls, donor: Vocabulary, host: Vocabulary, rule: TokenRule) -> "ReadyMadeDonor":
         """The donor's tokens of these scripts, in the order of their ranks, scores or ids."""
+        end_mark = b" " if donor.alphabet.word_end else b""
         texts = [
-            (donor.texts[index] or b"").removesuffix(b" " * bool(donor.alphabet.word_end))
+            (donor.texts[index] or b"").removesuffix(end_mark)
             for index in donor.by_frequency().tolist()
             if donor.scripts[index] & rule.scripts
         ]
@@ -54,8 +55,9 @@ class ReadyMadeDonor:
         counted = len(set(entries.values())) > 1
         gains = [entries[word] / total for word in ranked] if counted else _zipf(len(ranked))
         words = dict(zip(ranked, gains, strict=True))
-        for word in ranked if capitalised else ():
-            words.setdefault(word[0].title() + word[1:], words[word] * _CAPITALISED_SHARE)
+        if capitalised:
+            for word in ranked:
+                words.setdefault(word[0].title() + word[1:], words[word] * _CAPITALISED_SHARE)
         offered, tokens = dict[bytes, float](), dict[str, bytes]()
         for lead, share in ((b" ", 1.0), (b"", 0.05)):
             for word, gain in words.items():
@@ -77,9 +79,9 @@ class ReadyMadeDonor:
         rule: TokenRule,
         misfit: Callable[[bytes], Outcome | None],
     ) -> "ReadyMadeDonor":
-        added = [a["content"].encode() for a in host.added_tokens if a["content"]]
+        """A donor of the texts that could be live in this host, and why the rest could not."""
         by_start: dict[bytes, list[bytes]] = {}
-        for content in added:
+        for content in map(str.encode, rule.added_tokens):
             by_start.setdefault(content[:1], []).append(content)
         refused = {}
         for text in gains:
@@ -97,7 +99,7 @@ class ReadyMadeDonor:
 
     def graft(self, vocabulary: Vocabulary, slots: int, guard: Guard, advance: Advance) -> Graft:
         graft = Graft(vocabulary)
-        # A BPE by characters takes each one with the first token that needs it.
+        # A character-level BPE gets a missing character along with the first token that needs it.
         if vocabulary.alphabet.byte_level or not vocabulary.is_plain_bpe:
             weights: Counter[str] = Counter()
             for candidate in self.candidates[:slots]:

@@ -1,16 +1,10 @@
 """Finding, opening, decoding and staging files, whatever they hold."""
 
-from tokengraft.files.decoding import (
-    ENCODING_KEY,
-    HEAD_BYTES,
-    decode_text,
-    encoding_of,
-    not_unicode,
-)
+from tokengraft.files.decoding import HEAD_BYTES, decode_text, encoding_of, undecodable
 from tokengraft.files.hashes import content_hash
 from tokengraft.files.hub import hub_advice, locate
 from tokengraft.files.output import OutputFile, OutputFolder
-from tokengraft.files.paths import expand, expand_all
+from tokengraft.files.paths import expand, expand_all, local_paths, user_path
 from tokengraft.files.small import (
     check_version,
     dump_json,
@@ -22,5 +16,6 @@ from tokengraft.files.small import (
 )
 from tokengraft.files.staging import (
     staged_file,
+    temporary_folder,
     write_files,
 )

@@ -5,16 +5,13 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from tokengraft.files.remote import is_remote
 from tokengraft.files.staging import staged_file
 
 _SETTLED_SECONDS = 2  # a file changed more lately could change again within its time stamp
 
 
 def content_hash(path: str, cache: Path) -> str:
-    """A file's SHA-256, remembered until the file changes. A hub path names its commit."""
-    if is_remote(path):
-        return hashlib.sha256(path.encode()).hexdigest()
+    """A local file's SHA-256, remembered until the file changes."""
     status = Path(path).stat()
     stamp = [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
     memo = cache / "hashes" / hashlib.sha256(Path(path).resolve().as_uri().encode()).hexdigest()

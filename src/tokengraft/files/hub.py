@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tokengraft.errors import InputError, first_line
+from tokengraft.files.paths import user_path
 from tokengraft.files.remote import passing_failure, retried
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@\S+)?", re.ASCII)
@@ -18,7 +19,7 @@ def locate(reference: str | os.PathLike[str], patterns: Sequence[str]) -> Path:
         raise InputError(
             f"A value of type {type(reference).__name__} is no folder or hub name. Save it first."
         )
-    path, name = Path(reference).expanduser(), str(reference)
+    path, name = user_path(reference), str(reference)
     if path.exists():
         return path
     is_name = isinstance(reference, str) and _HUB_NAME.fullmatch(name)

@@ -20,6 +20,7 @@ _SLACK_SECONDS = 2
 
 
 def files_in(folder: Path) -> list[str]:
+    """The names of all files below a folder, without its record."""
     paths = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
     names = (path.relative_to(folder).as_posix() for path in paths if path.name not in _LITTER)
     return sorted(name for name in names if name != MANIFEST)
@@ -45,16 +46,20 @@ class Manifest:
 
     @classmethod
     def read(cls, path: Path) -> Self | None:
-        """None where there is no record, or a damaged one."""
+        """None where the file is absent, damaged or no record of ours."""
         try:
             record = read_json(path, 64 << 20)
         except InputError:
             return None
         check_version(record, path, MANIFEST_VERSION)
         files = record.get("files")
+        if "format_version" not in record:  # a user's own file of the same name
+            return None
         if isinstance(files, list):
             return cls(path, _writers_of(files), dict.fromkeys(map(str, files)))
-        return cls(path, (str(record.get("command")),), files) if isinstance(files, dict) else None
+        if isinstance(files, dict) and isinstance(record.get("command"), str):
+            return cls(path, (record["command"],), files)
+        return None
 
     def is_intact(self, name: str, file: Path) -> bool:
         if file.is_symlink() or not file.is_file():

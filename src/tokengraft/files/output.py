@@ -15,6 +15,7 @@ from tokengraft.errors import InputError
 from tokengraft.files.manifest import MANIFEST, Manifest, files_in, manifest_of
 from tokengraft.files.staging import staged_file, staged_folder
 
+ADAPT, ADAPT_WITH_MODEL = "adapt", "adapt with a model"
 _REMEDY = "Choose another output, or pass --force to replace it."
 
 
@@ -46,13 +47,16 @@ class Output:
             raise InputError(f"The output {self.path} cannot be written. Choose another place.")
 
     def _objection(self, manifest: Manifest | None, files: Mapping[str, Path]) -> str | None:
+        """Why these files must not be replaced, or None if they are this command's own."""
         for name in files:
             if not manifest or name not in manifest.hashes:
                 return f"holds {name}, which tokengraft did not write"
         if not (files and manifest):
             return None
-        # Adding a model to a recipe loses nothing; dropping it would lose the weights.
-        if not {self.command, self.command.removesuffix(" with a model")} & {*manifest.commands}:
+        replaceable = {self.command}
+        if self.command == ADAPT_WITH_MODEL:  # adding a model to a recipe loses nothing
+            replaceable.add(ADAPT)
+        if replaceable.isdisjoint(manifest.commands):
             writers = " or ".join(f"`{command[:40]}`" for command in manifest.commands)
             return f"was written by {writers}, and this is `{self.command}`"
         edited = (name for name, file in files.items() if not manifest.is_intact(name, file))
@@ -71,7 +75,10 @@ class OutputFolder(Output):
             raise InputError(f"The output {self.path} cannot be a folder: it is a file. Move it.")
         if self.path.exists() and not self.force:
             files = {name: self.path / name for name in files_in(self.path)}
-            if objection := self._objection(Manifest.read(self.path / MANIFEST), files):
+            manifest = Manifest.read(self.path / MANIFEST)
+            if manifest is None and os.path.lexists(self.path / MANIFEST):
+                files[MANIFEST] = self.path / MANIFEST  # it is no record, so it is the user's
+            if objection := self._objection(manifest, files):
                 raise InputError(f"The output {self.path} {objection}. {_REMEDY}")
 
     @contextmanager
@@ -87,9 +94,9 @@ class OutputFolder(Output):
 
 @dataclass(frozen=True)
 class OutputFile(Output):
-    """Its record lies hidden beside it."""
+    """A single file. Its record is a hidden file beside it."""
 
-    # What speaks against replacing a file that has no record, if anything.
+    # Given an existing file without a record, the reason not to replace it, or None.
     unrecorded: Callable[[Path], str | None] = lambda _: "exists already"
     recorded: bool = True  # not for a file that is meant to be edited
 

@@ -1,12 +1,14 @@
-"""Paths, folders and globs as lists of files."""
+"""Paths as users give them: checked, and expanded from folders and globs to lists of files."""
 
+import errno
 import glob
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from tokengraft.errors import InputError
+from tokengraft.unicode.display import visible
 
 _NOT_DATA = re.compile(
     r"\.+[^.].*|__MACOSX|__pycache__|(README|LICEN[CS]E)-[\w.-]+|COPYING|NOTICE(\.txt|\.md)?"
@@ -15,13 +17,44 @@ _NOT_DATA = re.compile(
 )
 
 
+def user_path(given: str | os.PathLike[str]) -> Path:
+    """A path that a user named, with `~` expanded. One that cannot be used is refused."""
+    path = Path(os.path.expanduser(given))
+    try:
+        str(path.absolute()).encode()
+        path.stat()
+    except UnicodeEncodeError:
+        # Reports are UTF-8, and so are the paths that DuckDB and safetensors take.
+        raise InputError(
+            f"The path {visible(str(path.absolute()))} has a name that is not UTF-8. Rename it."
+        ) from None
+    except ValueError:
+        raise InputError(f"The path {visible(str(path))} holds a zero byte. Correct it.") from None
+    except OSError as error:
+        if error.errno in (errno.ELOOP, errno.ENAMETOOLONG, errno.EACCES):
+            raise InputError(
+                f"The path {str(path)[:300]} cannot be used: {error.strerror}. Name another."
+            ) from None
+    return path
+
+
+def local_paths(names: Iterable[object]) -> list[Path]:
+    """Those of the names that are on disk, with everything inside the folders among them."""
+    found = []
+    for name in names:
+        if isinstance(name, str | os.PathLike) and (path := user_path(name)).exists():
+            found += [path, *path.rglob("*")]
+    return found
+
+
 def is_data(name: str) -> bool:
-    """Whether a path within a folder, archive or repository is more than its housekeeping."""
+    """False for hidden files, READMEs, licences and the like, which are no part of a corpus."""
     return not any(map(_NOT_DATA.fullmatch, name.split("/")))
 
 
 def sort_out(pattern: str) -> tuple[list[Path], list[Path]]:
-    """The files of a path, folder or glob in a fixed order, and what its folders hold besides."""
+    """The data files of a path, folder or glob in a fixed order, and the files left out."""
+    pattern = os.path.expanduser(pattern)
     matches = [pattern] if os.path.exists(pattern) else glob.glob(pattern, recursive=True)
     files: set[Path] = set()
     left_out: set[Path] = set()
@@ -29,7 +62,7 @@ def sort_out(pattern: str) -> tuple[list[Path], list[Path]]:
     while waiting:
         path = waiting.pop()
         if not path.is_dir():
-            files.add(path)
+            files.add(path if str(path).isascii() else user_path(path))
         elif (first := seen.setdefault(path.resolve(), path)) is path:
             for entry in _entries(path):
                 if is_data(entry.name) and (entry.is_file() or entry.is_dir()):

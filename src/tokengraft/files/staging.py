@@ -5,6 +5,7 @@ import glob
 import os
 import shutil
 import sys
+import tempfile
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -24,19 +25,40 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
 
 
 @contextmanager
-def _scratch_beside(target: Path) -> Iterator[Path]:
-    """A hidden folder next to the target. Those that killed runs left there are cleared."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    prefix = f".{target.name}.partial-"
-    for lock_file in target.parent.glob(f"{glob.escape(prefix)}*/lock"):
-        with suppress(Timeout, OSError), FileLock(lock_file, timeout=0):
-            earlier = lock_file.parent / "earlier"
-            if earlier.exists() and not target.exists():
-                earlier.rename(target)
-            shutil.rmtree(lock_file.parent)
-    scratch = target.parent / (prefix + uuid.uuid4().hex[:12])
-    scratch.mkdir()
+def refusing_full_temporary_folder() -> Iterator[None]:
     try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"A temporary file could not be written: {error.strerror or error}. Free some space "
+            "in the temporary folder, or point TMPDIR elsewhere."
+        ) from None
+
+
+@contextmanager
+def temporary_folder(files: Mapping[str, bytes] | None = None) -> Iterator[Path]:
+    """A folder that starts with these files, and is deleted afterwards."""
+    with refusing_full_temporary_folder():
+        folder = tempfile.TemporaryDirectory(prefix="tokengraft-")
+    with folder as name:
+        with refusing_full_temporary_folder():
+            write_files(Path(name), files or {})
+        yield Path(name)
+
+
+@contextmanager
+def _scratch_beside(target: Path, is_output: bool = False) -> Iterator[Path]:
+    """A hidden folder next to the target. Those that killed runs left there are cleared.
+
+    Parent folders are made as needed. Those of an output go again if the run leaves them empty.
+    """
+    made = [parent for parent in target.parents if not parent.exists()]
+    prefix = f".{target.name}.partial-"
+    scratch = target.parent / (prefix + uuid.uuid4().hex[:12])
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        _clear_abandoned(target, prefix)
+        scratch.mkdir()
         with FileLock(scratch / "lock"):
             yield scratch
     except OSError as error:
@@ -46,6 +68,20 @@ def _scratch_beside(target: Path) -> Iterator[Path]:
         ) from None
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+        if is_output:
+            with suppress(OSError):
+                for parent in made:
+                    parent.rmdir()
+
+
+def _clear_abandoned(target: Path, prefix: str) -> None:
+    """A scratch folder whose lock is free belongs to a run that was killed."""
+    for lock_file in target.parent.glob(f"{glob.escape(prefix)}*/lock"):
+        with suppress(Timeout, OSError), FileLock(lock_file, timeout=0):
+            earlier = lock_file.parent / "earlier"
+            if earlier.exists() and not target.exists():  # it was killed between two renames
+                earlier.rename(target)
+            shutil.rmtree(lock_file.parent)
 
 
 @contextmanager
@@ -64,7 +100,7 @@ def staged_file(output: Path) -> Iterator[Path]:
 def staged_folder(output: Path) -> Iterator[Path]:
     """A folder to fill, which replaces `output` if the block ends without an error."""
     target = output.resolve()
-    with _scratch_beside(target) as scratch:
+    with _scratch_beside(target, is_output=True) as scratch:
         staged = scratch / "new"
         staged.mkdir()
         yield staged

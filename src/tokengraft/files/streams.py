@@ -8,13 +8,24 @@ import zlib
 from functools import lru_cache
 from typing import IO, Any
 
-import filetype
 import pyarrow as pa
 
 from tokengraft.files.remote import RemoteFile, is_remote
 
 READ_ERRORS = (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile, pa.ArrowException)
 _CODECS = {"gz": "gzip", "zst": "zstd", "bz2": "bz2", "xz": "xz"}
+_SIGNATURES = {
+    "gz": rb"\x1f\x8b\x08",
+    "zst": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",  # a frame, or one that is to be skipped
+    "bz2": rb"BZh",
+    "xz": rb"\xfd7zXZ\0",
+    "zip": rb"PK\x03\x04|PK\x05\x06",
+    "7z": rb"7z\xbc\xaf\x27\x1c",
+    "tar": rb".{257}ustar",
+    "parquet": rb"PAR1",
+    "arrow": rb"ARRO",
+    "pdf": rb"%PDF",
+}
 _BINARY = re.compile(rb"[\0-\x08\x0e-\x1a]|^%PDF-\d\.\d\s*[\r\n]")
 
 
@@ -22,8 +33,8 @@ def binary_kind(head: bytes) -> str | None:
     """The usual extension of a file that starts so. Text may spell a signature by chance."""
     if not _BINARY.search(head, 0, 512):
         return None
-    own = {b"PAR1": "parquet", b"ARRO": "arrow", b"PK\3\4": "zip", b"PK\5\6": "zip"}
-    return own.get(head[:4]) or filetype.guess_extension(head) or None
+    kinds = (kind for kind, start in _SIGNATURES.items() if re.match(start, head, re.DOTALL))
+    return next(kinds, None)
 
 
 def compression_of(head: bytes) -> str | None:
@@ -39,10 +50,15 @@ def open_raw(path: str, token: str | None = None, read_ahead: int = 0) -> Any:
     return RemoteFile(path, token, read_ahead) if is_remote(path) else pa.OSFile(os.fsencode(path))
 
 
-def open_zip(path: str, token: str | None = None) -> zipfile.ZipFile:
-    """An archive that its members share, since listing it anew for each would be quadratic."""
-    status = None if is_remote(path) else os.stat(path)
-    return _zip_as_of(path, token, status and (status.st_ino, status.st_size, status.st_ctime_ns))
+def open_zip(path: str, token: str | None = None, tag: str | None = None) -> zipfile.ZipFile:
+    """An archive that its members share, since listing it anew for each would be quadratic.
+
+    A remote one is opened again when its `tag` changes.
+    """
+    if is_remote(path):
+        return _zip_as_of(path, token, tag)
+    status = os.stat(path)
+    return _zip_as_of(path, token, (status.st_ino, status.st_size, status.st_ctime_ns))
 
 
 @lru_cache(maxsize=2)

@@ -1,14 +1,13 @@
 """A tokenizer's files as transformers opens them, which is how most programs will."""
 
-import os
+import logging
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from tokengraft.errors import InputError, first_line
-from tokengraft.files import write_files
+from tokengraft.files import temporary_folder
 from tokengraft.unicode.display import visible
 from tokengraft.vocab.engine import is_panic
 
@@ -18,32 +17,48 @@ class UnopenedError(InputError):
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
-    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # that torch is absent
-    from transformers import logging
+def quiet_transformers() -> Iterator[None]:
+    """Silence transformers' log and progress bars, and restore the caller's settings afterwards."""
+    disabled = logging.root.manager.disable
+    logging.disable(logging.WARNING)  # without torch, the import itself logs a warning
+    try:
+        from transformers.utils import logging as settings
+    finally:
+        logging.disable(disabled)
 
-    verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()
+    verbosity, had_bars = settings.get_verbosity(), settings.is_progress_bar_enabled()
+    settings.set_verbosity_error()
+    settings.disable_progress_bar()
     try:
         yield
+    finally:
+        settings.set_verbosity(verbosity)
+        if had_bars:
+            with warnings.catch_warnings(action="ignore"):  # that the hub's own bars stay off
+                settings.enable_progress_bar()
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Any failure of transformers becomes an `UnopenedError`."""
+    try:
+        with quiet_transformers():
+            yield
     except BaseException as error:  # its failures share no base class
         if not isinstance(error, Exception) and not is_panic(error):
             raise
         raise UnopenedError(visible(first_line(error))) from None
-    finally:
-        logging.set_verbosity(verbosity)
 
 
 def open_in_transformers(files: Mapping[str, bytes]) -> Any:
-    with TemporaryDirectory() as folder:
-        write_files(Path(folder), files)
+    with temporary_folder(files) as folder:
         try:
             with _quietly():
                 from transformers import AutoTokenizer
 
                 return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         except UnopenedError as error:
-            raise UnopenedError(str(error).replace(folder, ".")) from None
+            raise UnopenedError(str(error).replace(str(folder), ".")) from None
 
 
 def ids_in_transformers(tokenizer: Any, texts: list[str], framed: bool) -> list[list[int]]:

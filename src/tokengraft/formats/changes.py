@@ -101,10 +101,15 @@ def _parsed(data: Any, path: object) -> Changes:
         raise InputError(f"{path} is damaged. Run `tokengraft adapt` again.") from None
 
 
-def grafted_ids(record: bytes, vocabulary: Vocabulary, name: str) -> list[int]:
-    """The ids that earlier runs filled, by the record beside a tokenizer, if it is its own."""
+def own_changes(record: bytes, vocabulary: Vocabulary, name: str) -> Changes | None:
+    """The changes.json beside a tokenizer, unless it describes another one."""
     if not record or vocabulary.fingerprint.encode() not in record:
-        return []
+        return None
     changes = _parsed(parse_json(record, f"{name}: {CHANGES}"), f"{name}: {CHANGES}")
-    ids = [*changes.earlier, *changes.pieces] * (changes.fingerprint == vocabulary.fingerprint)
+    return changes if changes.fingerprint == vocabulary.fingerprint else None
+
+
+def grafted_ids(changes: Changes | None, vocabulary: Vocabulary) -> list[int]:
+    """The ids that this graft and the earlier ones filled."""
+    ids = [*changes.earlier, *changes.pieces] if changes else []
     return [index for index in ids if 0 <= index < len(vocabulary)]

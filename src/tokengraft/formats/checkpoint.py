@@ -10,10 +10,10 @@ from typing import Any
 
 from tokengraft.arrays import in_parallel
 from tokengraft.errors import InputError
-from tokengraft.files import locate, read_json
-from tokengraft.formats.hub_models import remote_header, remote_names
+from tokengraft.files import hub_advice, locate, read_json, user_path
+from tokengraft.files.remote import passing_failure, retried
 from tokengraft.formats.loading import TOKENIZER_PATTERNS
-from tokengraft.formats.shard import MAX_HEADER_BYTES, Tensor, read_header
+from tokengraft.formats.safetensors_file import MAX_HEADER_BYTES, StoredTensor, read_tensors
 
 MODULES = "modules.json"
 INDEX_ENDING = ".safetensors.index.json"
@@ -29,7 +29,7 @@ class Checkpoint:
     folder: Path
     config: Mapping[str, Any]
     files: tuple[str, ...]  # the shards, and their index if there is one
-    tensors: Mapping[str, Tensor]
+    tensors: Mapping[str, StoredTensor]
     listing: tuple[str, ...]  # every file of the folder or repository, here yet or not
     repository: str | None = None  # where the files that are not here can be had
     is_partial: bool = False  # whether the hub's cache stands in for a hub that gave no answer
@@ -43,11 +43,11 @@ class Checkpoint:
         declared = self.config.get("quantization_config") or self.config.get("quantization")
         return bool(declared) or any(map(QUANTIZED.search, self.tensors))
 
-    def header(self, name: str) -> list[Tensor]:
+    def header(self, name: str) -> list[StoredTensor]:
         """The tensors of any safetensors file in `listing`."""
         if self.repository and not (self.folder / name).is_file():
-            return remote_header(self.repository, name)
-        return read_header(self.folder / name)
+            return remote_tensors(self.repository, name)
+        return read_tensors(self.folder / name)
 
     def fetch(self, names: Sequence[str]) -> None:
         absent = [name for name in names if not (self.folder / name).is_file()]
@@ -70,7 +70,7 @@ def open_checkpoint(reference: str | Path) -> Checkpoint:
 
 def preview_checkpoint(reference: str | Path) -> Checkpoint:
     """The tokenizer, the config and the tensors' shapes. No weights are downloaded."""
-    name, is_local = str(reference), Path(reference).expanduser().exists()
+    name, is_local = str(reference), user_path(reference).exists()
     folder = locate(reference, (*TOKENIZER_PATTERNS, f"*{INDEX_ENDING}", MODULES, "embedding.json"))
     if not folder.is_dir():
         raise InputError(f"{name} is a file. Name the folder of a model in safetensors.")
@@ -109,7 +109,7 @@ def preview_checkpoint(reference: str | Path) -> Checkpoint:
     return replace(checkpoint, tensors=tensors)
 
 
-def _tensors(checkpoint: Checkpoint) -> dict[str, Tensor]:
+def _tensors(checkpoint: Checkpoint) -> dict[str, StoredTensor]:
     shards = [name for name in checkpoint.files if not name.endswith(INDEX_ENDING)]
     return {t.name: t for header in in_parallel(checkpoint.header, shards) for t in header}
 
@@ -130,3 +130,34 @@ def _siblings(shards: list[str]) -> Iterator[str]:
     if match := re.fullmatch(r"(.*-)(\d{1,6})(-of-(\d{1,6})\.safetensors)", shards[0]):
         for number in range(1, int(match[4]) + 1):
             yield f"{match[1]}{number:0{len(match[2])}d}{match[3]}"
+
+
+def remote_names(name: str) -> list[str] | None:
+    """The repository's files, or None where the hub is out of reach and its cache must do."""
+    from huggingface_hub import HfApi
+
+    repository, _, revision = name.partition("@")
+    try:
+        return retried(lambda: HfApi().list_repo_files(repository, revision=revision or None))
+    except Exception as error:  # the client's failures share no base class
+        if passing_failure(error):
+            raise InputError(hub_advice(name, error)) from None
+        return None
+
+
+def remote_tensors(name: str, file: str) -> list[StoredTensor]:
+    """Names, types and shapes. Where the tensors start is known only once the file is here."""
+    from huggingface_hub import HfApi
+
+    repository, _, revision = name.partition("@")
+    parse = HfApi().parse_safetensors_file_metadata
+    try:
+        header = retried(lambda: parse(repository, file, revision=revision or None))
+    except Exception as error:
+        raise InputError(
+            f"The header of {file} cannot be read. {hub_advice(name, error)}"
+        ) from None
+    return [
+        StoredTensor(key, file, t.dtype, tuple(t.shape), -1, t.data_offsets[1] - t.data_offsets[0])
+        for key, t in header.tensors.items()
+    ]

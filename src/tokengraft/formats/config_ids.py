@@ -1,6 +1,6 @@
 """Rewriting the token ids that a tokenizer's configs name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -84,7 +84,7 @@ def following(
     if before == after and plan.size == len(host):
         return side_files
     spent, new = before.keys() - after.keys(), [a for t, a in after.items() if t not in before]
-    files, names = dict(side_files.files), [added["content"] for added in new]
+    files = dict(side_files.files)
     for name in files.keys() & {CONFIG, "added_tokens.json"}:
         config = side_files.json(name)
         if isinstance(listed := config.get("added_tokens_decoder"), dict):
@@ -100,19 +100,21 @@ def following(
 
     moved = new_id if plan.size < len(host) else lambda index, _: index
     result = with_new_ids(replace(side_files, files=files), moved, new_size)
-    files = dict(result.files)
-    for name in (
-        {CONFIG, *files.keys() & {"added_tokens.json", "special_tokens_map.json"}} if new else ()
-    ):
-        config = result.json(name)
+    return _with_added_tokens(result, new) if new else result
+
+
+def _with_added_tokens(side_files: SideFiles, new: Sequence[Mapping[str, Any]]) -> SideFiles:
+    files = dict(side_files.files)
+    for name in {CONFIG, *files.keys() & {"added_tokens.json", "special_tokens_map.json"}}:
+        config = side_files.json(name)
         if name == "added_tokens.json":
             config |= {added["content"]: added["id"] for added in new}
         else:
             is_later_form = isinstance(config.get("extra_special_tokens"), list)
             key = "extra_special_tokens" if is_later_form else "additional_special_tokens"
-            config[key] = [*(config.get(key) or ()), *names]
+            config[key] = [*(config.get(key) or ()), *(added["content"] for added in new)]
         if "added_tokens_decoder" in config:
             entries = {str(a["id"]): {k: v for k, v in a.items() if k != "id"} for a in new}
             config["added_tokens_decoder"] |= entries
         files[name] = dump_json(config, 2)
-    return replace(result, files=files)
+    return replace(side_files, files=files)

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from tokengraft.errors import InputError
-from tokengraft.formats.gguf_container import GgufHeader, read_header
-from tokengraft.formats.pipelines import (
+from tokengraft.formats.gguf_container import GgufHeader, read_gguf_header
+from tokengraft.formats.implied_pipelines import (
     SPACE_MARK,
+    Converted,
     InexactError,
-    Reading,
     Spacing,
     Spec,
     added_token,
@@ -24,7 +24,7 @@ from tokengraft.formats.pipelines import (
     spaced_settings,
     unicode_form,
 )
-from tokengraft.formats.priorities import refuse_joinable
+from tokengraft.formats.merge_order import refuse_joinable
 from tokengraft.formats.scored_pieces import PieceType, ScoredPieces, padded_spellings, piece_types
 from tokengraft.formats.side_files import DEFAULT, SideFiles
 from tokengraft.formats.tokenizer_json import merge_names
@@ -68,8 +68,8 @@ def _tokenizer_keys(header: GgufHeader) -> dict[str, Any]:
     return keys
 
 
-def read_gguf(path: Path, pattern: str | None) -> Reading:
-    header = read_header(path)
+def read_gguf(path: Path, pattern: str | None) -> Converted:
+    header = read_gguf_header(path)
     keys = _tokenizer_keys(header)
     tokens, model = keys["tokens"], keys.get("model")
     types = np.asarray(keys.get("token_type", [PieceType.NORMAL] * len(tokens))).tolist()
@@ -121,7 +121,7 @@ def read_gguf(path: Path, pattern: str | None) -> Reading:
         config["chat_template"] = [{"name": n, "template": t} for n, t in templates.items()]
     elif templates:
         config["chat_template"] = templates[DEFAULT]
-    return Reading(spec, config, warnings)
+    return Converted(spec, config, warnings)
 
 
 def _templates(header: GgufHeader) -> dict[str, str]:
@@ -136,8 +136,11 @@ def _template_keys(templates: Mapping[str, str]) -> dict[str, Any]:
     """As llama.cpp's converter stores them."""
     others = {re.sub("[^A-Za-z0-9]", "_", n): t for n, t in templates.items() if n != DEFAULT}
     keys: dict[str, Any] = {f"{_TEMPLATE}.{name}": text for name, text in others.items()}
-    keys |= {f"{_TEMPLATE}s": list(others)} if others else {}
-    return keys | ({_TEMPLATE: templates[DEFAULT]} if DEFAULT in templates else {})
+    if others:
+        keys[f"{_TEMPLATE}s"] = list(others)
+    if DEFAULT in templates:
+        keys[_TEMPLATE] = templates[DEFAULT]
+    return keys
 
 
 def _read_byte_level(
@@ -243,7 +246,7 @@ def write_into_gguf(
     """A copy of a model of the same host, with this vocabulary and the templates that it lacks."""
     if is_widened(vocabulary.pipeline):
         raise InexactError("llama.cpp knows split patterns by name, and has none for a widened one")
-    header = read_header(model)
+    header = read_gguf_header(model)
     old = _tokenizer_keys(header)
     keys = _vocabulary_keys(vocabulary, old.get("model"))
     if (

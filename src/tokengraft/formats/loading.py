@@ -6,13 +6,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from tokengraft.errors import InputError
-from tokengraft.files import dump_json, json_as_utf8, locate, parse_json, read_limited
-from tokengraft.formats.changes import CHANGES, MAX_CHANGES_BYTES
-from tokengraft.formats.objects import save_object
+from tokengraft.files import (
+    dump_json,
+    json_as_utf8,
+    locate,
+    parse_json,
+    read_limited,
+    temporary_folder,
+)
+from tokengraft.formats.changes import CHANGES, MAX_CHANGES_BYTES, Changes, own_changes
+from tokengraft.formats.in_memory import save_object
 from tokengraft.formats.original import Original
 from tokengraft.formats.side_files import SIDE_PATTERNS, SideFiles
 from tokengraft.formats.tokenizer_json import Fault, read_vocabulary
@@ -39,7 +45,12 @@ class LoadedTokenizer:
     shipped: Mapping[str, Path]  # its other vocabulary files, by name
     warnings: Sequence[str] = ()  # where it could not be read exactly
     original: Original | None = None  # unless it is a tokenizer.json
-    changes: bytes = field(default=b"", repr=False)  # the record of a graft beside it
+    stored_changes: bytes = field(default=b"", repr=False)  # the changes.json beside it
+
+    @cached_property
+    def changes(self) -> Changes | None:
+        """What `adapt` or `repair` changed, if one of them made this tokenizer."""
+        return own_changes(self.stored_changes, self.vocabulary, self.name)
 
     @cached_property
     def engine(self) -> Engine:
@@ -58,10 +69,17 @@ class LoadedTokenizer:
         side_files = (self.path.parent / name for name in self.side_files.files)
         return [self.path, *self.shipped.values(), *side_files]
 
-    @property
-    def input_paths(self) -> list[Path]:
-        """What an output must not replace. A hub's cache links to files that lie elsewhere."""
-        return [self.path, self.path.parent] if self.path else []
+
+def tokenizer_paths(*tokenizers: LoadedTokenizer) -> list[Path]:
+    """The files and folders of these tokenizers, which an output must not replace."""
+    paths = []
+    for tokenizer in tokenizers:
+        if tokenizer.path:
+            # The folder is named too, since a hub's cache links to files that lie elsewhere.
+            paths += [tokenizer.path.parent, *tokenizer.files]
+            if (rank_map := Path(f"{tokenizer.path}.json")).exists():
+                paths.append(rank_map)
+    return paths
 
 
 def load_tokenizer(
@@ -71,9 +89,9 @@ def load_tokenizer(
     if isinstance(reference, str | os.PathLike):
         location = locate(reference, (*TOKENIZER_PATTERNS, CHANGES))
         return _load(location, os.fspath(reference), pattern, broken_ok)
-    with TemporaryDirectory() as folder:  # saving is the one way that objects show all they hold
-        name = save_object(reference, Path(folder))
-        return replace(_load(Path(folder), name, pattern, broken_ok), path=None, shipped={})
+    with temporary_folder() as folder:  # only by saving does an object show all that it holds
+        name = save_object(reference, folder)
+        return replace(_load(folder, name, pattern, broken_ok), path=None, shipped={})
 
 
 def _load(location: Path, name: str, pattern: str | None, broken_ok: bool) -> LoadedTokenizer:
@@ -90,9 +108,9 @@ def _load(location: Path, name: str, pattern: str | None, broken_ok: bool) -> Lo
         source, spec, warnings = dump_json(reading.spec), reading.spec, [*reading.warnings]
         side_files = side_files.with_config(**reading.config) if reading.config else side_files
     vocabulary, faults = read_vocabulary(spec, str(path))
-    if runaway := vocabulary.pipeline.runaway_pattern():
+    if endless := vocabulary.pipeline.backtracking_pattern():
         raise InputError(
-            f"{path}: the pattern '{visible(runaway[:80])}' backtracks without end on a run of "
+            f"{path}: the pattern '{visible(endless[:80])}' backtracks without end on a run of "
             "like characters. Take out the repeat within a repeat, or give another pattern."
         )
     fatal = next((fault for fault in faults if fault.fatal), None)
@@ -103,7 +121,8 @@ def _load(location: Path, name: str, pattern: str | None, broken_ok: bool) -> Lo
     # Beside any other format, a second model is another tokenizer and no copy of this one.
     copies = (*VOCABULARY_PATTERNS[1:], "merges.txt") if path.name == TOKENIZER else ()
     own = [path] if at_home and path.name != TOKENIZER else []
-    own += [path.with_name("merges.txt")] if path.name == "vocab.json" else []
+    if path.name == "vocab.json":
+        own.append(path.with_name("merges.txt"))
     shipped = {f.name: f for f in (*own, *(f for p in copies for f in sorted(path.parent.glob(p))))}
     record = path.with_name(CHANGES)
     changes = read_limited(record, MAX_CHANGES_BYTES) if record.is_file() else b""

@@ -9,7 +9,7 @@ from typing import Any
 
 from tokengraft.errors import InputError
 from tokengraft.files import check_version, dump_json, read_json
-from tokengraft.formats.pipelines import (
+from tokengraft.formats.implied_pipelines import (
     InexactError,
     Spec,
     added_token,
@@ -17,12 +17,12 @@ from tokengraft.formats.pipelines import (
     byte_level_settings,
     check_ids,
     framing,
-    merges_by_priority,
+    merges_in_token_order,
     patterns_of,
     resolve_pattern,
     unicode_form,
 )
-from tokengraft.formats.priorities import by_priority, refuse_joinable
+from tokengraft.formats.merge_order import in_merge_order, refuse_joinable
 from tokengraft.formats.tokenizer_json import MAX_IDS
 from tokengraft.unicode.alphabet import Alphabet
 from tokengraft.vocab import Vocabulary
@@ -135,7 +135,7 @@ def _spec(
         raise InputError(f"{path} lacks the single bytes. If it is truncated, download it again.")
     spellings = list(map(Alphabet(byte_level=True).spelling, tokens))
     vocab = {**dict(zip(spellings, ids, strict=True)), **specials}
-    model = bpe(vocab=vocab, merges=merges_by_priority(spellings), ignore_merges=True)
+    model = bpe(vocab=vocab, merges=merges_in_token_order(spellings), ignore_merges=True)
     spec = byte_level_settings([resolve_pattern(pattern)], model)
     return {**spec, "added_tokens": [added_token(i, name) for name, i in specials.items()]}
 
@@ -147,7 +147,7 @@ def write_rank_file(vocabulary: Vocabulary) -> tuple[bytes, bytes]:
         raise InexactError(
             f"it cuts text by {len(patterns)} patterns in turn, and tiktoken takes one"
         )
-    order = [token for token in by_priority(vocabulary) if token not in vocabulary.special_ids]
+    order = [token for token in in_merge_order(vocabulary) if token not in vocabulary.special_ids]
     if vocabulary.looks_up_words:
         refuse_joinable(vocabulary)
         order += vocabulary.unbuilt()

@@ -8,8 +8,8 @@ from typing import Any
 from tokengraft.errors import InputError, first_line
 from tokengraft.formats.auto_tokenizer import UnopenedError, open_in_transformers
 from tokengraft.formats.gguf_vocabulary import read_gguf
+from tokengraft.formats.implied_pipelines import Converted, Spec, added_token, check_ids
 from tokengraft.formats.original import Original
-from tokengraft.formats.pipelines import Reading, Spec, added_token, check_ids
 from tokengraft.formats.rank_files import is_rank_file, read_rank_file, read_tekken
 from tokengraft.formats.sentencepiece_model import is_sentencepiece, read_sentencepiece
 from tokengraft.formats.side_files import CONFIG, SideFiles
@@ -29,7 +29,7 @@ _READ_BY_CLASSES = ("sentencepiece", "vocab-merges", "wordpieces")
 
 def convert(
     path: Path, data: bytes, parsed: Any, side_files: SideFiles, pattern: str | None
-) -> tuple[Reading, Original]:
+) -> tuple[Converted, Original]:
     """A file as the content of a tokenizer.json. `data` is empty for a GGUF, which is mapped."""
     try:
         format_, reading = _read(path, data, parsed, side_files, pattern)
@@ -53,8 +53,8 @@ def convert(
 
 
 def _through_class(
-    plain: Reading, original: Original, side_files: SideFiles, own_tokens: set[str]
-) -> tuple[Reading, Original]:
+    plain: Converted, original: Original, side_files: SideFiles, own_tokens: set[str]
+) -> tuple[Converted, Original]:
     """What transformers makes of the file and its configs, whichever class they name."""
     path = original.path
     files = {**side_files.for_output(), path.name: original.data}
@@ -83,7 +83,7 @@ def _through_class(
         # Version 5 leaves it out as never used, but a SentencePiece model is made anew from this.
         spec["model"]["unk_token"] = plain.spec["model"].get("unk_token")
     roles = {role: t for role, t in loader.special_tokens_map.items() if isinstance(t, str)}
-    return Reading(spec, roles, plain.warnings), original
+    return Converted(spec, roles, plain.warnings), original
 
 
 def _ids(spec: Spec) -> dict[str, int]:
@@ -93,26 +93,26 @@ def _ids(spec: Spec) -> dict[str, int]:
 
 def _read(
     path: Path, data: bytes, parsed: Any, side_files: SideFiles, pattern: str | None
-) -> tuple[str, Reading]:
+) -> tuple[str, Converted]:
     if not data:
         return "gguf", read_gguf(path, pattern)
     if parsed is not None:
         if isinstance(parsed.get("vocab"), list) and isinstance(parsed.get("config"), dict):
             roles = {"bos_token": "<s>", "eos_token": "</s>"}
-            return "tekken", Reading(read_tekken(path, parsed), roles)
+            return "tekken", Converted(read_tekken(path, parsed), roles)
         numbers = sum(type(index) is int for index in parsed.values())
         if parsed and (path.name == VOCAB or numbers == len(parsed)):
             check_ids(parsed, path)
-            return "vocab-merges", Reading(read_vocab_merges(path, parsed, side_files, pattern))
+            return "vocab-merges", Converted(read_vocab_merges(path, parsed, side_files, pattern))
     elif is_sentencepiece(data):
         return "sentencepiece", read_sentencepiece(path, data)
     elif is_rank_file(data):
-        return "tiktoken", Reading(read_rank_file(path, data, pattern))
+        return "tiktoken", Converted(read_rank_file(path, data, pattern))
     elif b"[UNK]" in data and (b"\n##" in data or b"\r##" in data):
         tokens = text_lines(data, path)
         roles = {role: token for role, token in BERT_ROLES.items() if token in tokens}
         if "unk_token" in roles:
-            return "wordpieces", Reading(read_wordpieces(tokens, side_files.json(CONFIG)), roles)
+            return "wordpieces", Converted(read_wordpieces(tokens, side_files.json(CONFIG)), roles)
     raise InputError(
         f"{path} is not a tokenizer. Name a tokenizer.json, a SentencePiece model, a vocab.json, "
         "a vocab.txt, a tiktoken rank file, a Tekken file or a GGUF."

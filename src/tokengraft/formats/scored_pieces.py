@@ -7,17 +7,17 @@ from enum import IntEnum
 
 import numpy as np
 
-from tokengraft.formats.pipelines import (
+from tokengraft.formats.implied_pipelines import (
     SPACE_MARK,
     InexactError,
     Spacing,
     Spec,
     added_token,
     bpe,
-    merges_by_priority,
+    merges_in_token_order,
     spaced_settings,
 )
-from tokengraft.formats.priorities import by_priority
+from tokengraft.formats.merge_order import in_merge_order
 from tokengraft.vocab import Unigram, Vocabulary
 
 
@@ -60,7 +60,7 @@ class ScoredPieces:
             raise InexactError("it is not a BPE or Unigram tokenizer with an unknown token")
         types, scores = piece_types(vocabulary), vocabulary.scores
         if not (unigram := isinstance(vocabulary, Unigram)):
-            order = by_priority(vocabulary)
+            order = in_merge_order(vocabulary)
             scores = np.full(len(vocabulary), -float(len(order) + 1))
             scores[order] = -np.arange(1, len(order) + 1)
             for token in vocabulary.unbuilt():
@@ -75,11 +75,13 @@ class ScoredPieces:
         # Runs of one character, such as Llama's spaces, are ordered exactly by their length.
         scores = Counter(s for p, s, kind in rows if kind == PieceType.NORMAL and p.strip(p[:1]))
         tied = sum(count for count in scores.values() if count > 1)
+        if not tied:
+            return []
         return [
             f"{name}: {tied:,} pieces share their score with another. Its own runtime merges the "
             "leftmost of such pieces first, which no tokenizer.json can do, so text in which they "
             "overlap gets other ids here."
-        ] * bool(tied)
+        ]
 
     def to_spec(self, spacing: Spacing) -> Spec:
         rows = list(enumerate(zip(self.pieces, self.scores, self.types, strict=True)))
@@ -93,7 +95,7 @@ class ScoredPieces:
                 (-score, -len(p), p) for _, (p, score, kind) in rows if kind == PieceType.NORMAL
             ]
             # Of equal scores the leftmost wins, which grows the longest piece first.
-            merges = merges_by_priority([piece for *_, piece in sorted(normal)])
+            merges = merges_in_token_order([piece for *_, piece in sorted(normal)])
             model = bpe(vocab={piece: i for i, (piece, _, _) in rows}, merges=merges, fuse_unk=True)
             model["unk_token"] = None if unknown is None else self.pieces[unknown]
         spec = spaced_settings({**model, "byte_fallback": byte_fallback}, spacing)

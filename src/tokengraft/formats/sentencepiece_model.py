@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from tokengraft.errors import InputError
-from tokengraft.formats.pipelines import InexactError, Reading, Spacing, framing
+from tokengraft.formats.implied_pipelines import Converted, InexactError, Spacing, framing
 from tokengraft.formats.scored_pieces import PieceType, ScoredPieces
 from tokengraft.formats.side_files import SideFiles
 from tokengraft.vocab import IdPlan, Vocabulary
@@ -39,7 +39,7 @@ def _parse(data: bytes, path: Path) -> Any:
     return model
 
 
-def read_sentencepiece(path: Path, data: bytes) -> Reading:
+def read_sentencepiece(path: Path, data: bytes) -> Converted:
     model = _parse(data, path)
     trainer, normalizer = model.trainer_spec, model.normalizer_spec
     if trainer.model_type not in (_UNIGRAM, _BPE) or trainer.treat_whitespace_as_suffix:
@@ -58,7 +58,7 @@ def read_sentencepiece(path: Path, data: bytes) -> Reading:
     roles = {f"{r}_token": pieces.pieces[i] for r, i in ids.items() if 0 <= i < len(pieces.pieces)}
     if "bos_token" in roles:
         spec["post_processor"] = framing([(roles["bos_token"], ids["bos"])])
-    return Reading(spec, roles, pieces.warnings(path.name))
+    return Converted(spec, roles, pieces.warnings(path.name))
 
 
 def write_sentencepiece(vocabulary: Vocabulary, side_files: SideFiles) -> bytes:

@@ -1,6 +1,6 @@
 """The other vocabulary files of a tokenizer's folder: checked, and made anew after surgery.
 
-A stale one beside a new tokenizer.json wins silently in some loaders, so none is ever copied.
+Some loaders silently prefer such a file to tokenizer.json, so an outdated one is never copied.
 """
 
 from collections.abc import Iterator
@@ -11,13 +11,13 @@ from tokengraft.errors import InputError
 from tokengraft.files import dump_json, parse_json, read_limited
 from tokengraft.formats.auto_tokenizer import generic_config
 from tokengraft.formats.config_ids import following
+from tokengraft.formats.implied_pipelines import InexactError
 from tokengraft.formats.loading import (
     MAX_TOKENIZER_BYTES,
     TOKENIZER,
     LoadedTokenizer,
     load_tokenizer,
 )
-from tokengraft.formats.pipelines import InexactError
 from tokengraft.formats.rank_files import is_rank_file
 from tokengraft.formats.sentencepiece_model import (
     is_sentencepiece,
@@ -54,7 +54,8 @@ def tokenizer_files(
         try:
             if is_edited:
                 raise InexactError("whatever reads it would cut text by the host's pattern")
-            files |= {} if name in files else _regenerated(path, vocabulary, ids, host.vocabulary)
+            if name not in files:  # vocab.json and merges.txt are made together
+                files |= _regenerated(path, vocabulary, ids, host.vocabulary)
         except (InexactError, InputError) as error:
             warnings.append(f"The host's {name} is left out, since {str(error).rstrip('.')}.")
     return files, warnings
@@ -89,7 +90,8 @@ def disagreements(tokenizer: LoadedTokenizer) -> Iterator[Fault]:
         if actual is None or spelling not in (None, actual):
             meant = f" for '{spelling}'" if spelling else ""
             found = "no token has it" if actual is None else f"that is '{actual}'"
-            yield Fault("stale-id", f"{place} names id {index}{meant}, but {found}")
+            claim = f"{place} names id {index}{meant}"
+            yield Fault("stale-id", f"{claim}, but {found}", subject=claim)
     for role, spelling in tokenizer.side_files.named_tokens.items():
         if spelling and spelling not in vocabulary.all_ids:
             yield Fault("stale-id", f"the config's {role} is '{spelling}', which is not a token")
@@ -104,7 +106,8 @@ def disagreements(tokenizer: LoadedTokenizer) -> Iterator[Fault]:
         except (InputError, AttributeError) as error:
             problem = f"cannot be read ({error})"
         if problem:
-            yield Fault("stale-side-file", f"{name} {problem}; some loaders read it instead")
+            message = f"{name} {problem}; some loaders read it instead"
+            yield Fault("stale-side-file", message, subject=name)
 
 
 def _difference(path: Path, vocabulary: Vocabulary) -> str | None:

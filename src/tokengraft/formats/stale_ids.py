@@ -15,7 +15,7 @@ _ADDED, _DECODER = "added_tokens.json", "added_tokens_decoder"
 
 
 def misdirected_ids(side_files: SideFiles, vocabulary: Vocabulary) -> Iterator[Fault]:
-    """Those that do name a token, and stand beside no spelling to compare it with."""
+    """Ids such as eos_token_id that belong to a token, but not to the one in that role."""
     claims = [
         (f"{name} ({key})", old, new)
         for name, key, old, new in _wrong_roles(side_files, vocabulary, vocabulary.special_ids)
@@ -26,7 +26,8 @@ def misdirected_ids(side_files: SideFiles, vocabulary: Vocabulary) -> Iterator[F
     for place, old, new in claims:
         if old != new and (actual := _spelling(vocabulary, old)) is not None:
             meant = vocabulary.spellings[new]
-            yield Fault("stale-id", f"{place} names id {old} for '{meant}', but that is '{actual}'")
+            claim = f"{place} names id {old} for '{meant}'"
+            yield Fault("stale-id", f"{claim}, but that is '{actual}'", subject=claim)
 
 
 def _spelling(vocabulary: Vocabulary, index: int) -> str | None:
@@ -46,7 +47,8 @@ def _wrong_roles(
             token = roles.get(key.removesuffix("_id")) if key.endswith("_token_id") else None
             if token and type(old) is int and old >= 0 and old not in special:
                 new = vocabulary.all_ids.get(token, old)
-                yield from [(name, key, old, new)] * (new != old)
+                if new != old:
+                    yield name, key, old, new
 
 
 def spelled_claims(side_files: SideFiles, vocabulary: Vocabulary) -> dict[str, dict[str, Any]]:
@@ -76,7 +78,7 @@ def mended_configs(
         alone = SideFiles({name: files[name]})
         named = {i for place, i, _ in alone.id_claims(new) if place.startswith(name)} & moved.keys()
         roles = {ids.get(token) for token in side_files.named_tokens.values()}
-        # One id that can only be meant in the old way dates the whole file.
+        # If one id makes sense only in the old numbering, the whole file is in that numbering.
         if named - special or any(i not in roles and moved[i] in roles for i in named):
             files |= with_new_ids(alone, lambda index, _: moved.get(index, index)).files
         elif named:

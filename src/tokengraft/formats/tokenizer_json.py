@@ -11,12 +11,12 @@ import numpy as np
 from tokengraft.arrays import Ragged, Tally, spans
 from tokengraft.errors import InputError, first_line
 from tokengraft.files import dump_json
+from tokengraft.unicode.alphabet import MAX_TOKEN_CHARACTERS
 from tokengraft.unicode.display import visible
 from tokengraft.vocab import Bpe, Pipeline, Unigram, Vocabulary, WordPiece
 from tokengraft.vocab.numbering import engine_ids, is_sparse
 
 MAX_IDS = 5_000_000
-MAX_TOKEN_CHARACTERS = 4096
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,8 @@ class Fault:
     message: str
     fatal: bool = False
     of_added_token: bool = False
+    # What is at fault, such as a file or a key. It stays the same while a repair changes the ids.
+    subject: str = ""
 
 
 def read_vocabulary(spec: Any, name: str) -> tuple[Vocabulary, list[Fault]]:
@@ -89,8 +91,10 @@ def _read(spec: dict[str, Any], name: str) -> tuple[Vocabulary, list[Fault]]:
         vocabulary = kind.build(pipeline, tokens, merges, scores)
     if empty := vocabulary.spellings.count(None):
         holes = (index for index, token in enumerate(vocabulary.spellings) if token is None)
-        listed = ", ".join(map(str, islice(holes, min(empty, 8)))) + ", ..." * (empty > 8)
-        faults.append(Fault("id-hole", f"{empty:,} ids have no token: {listed}"))
+        listed = ", ".join(map(str, islice(holes, min(empty, 8))))
+        if empty > 8:
+            listed += ", ..."
+        faults.append(Fault("id-hole", f"{empty:,} ids have no token: {listed}", subject="holes"))
     return vocabulary, faults
 
 
@@ -213,7 +217,7 @@ def _check_added(
             faults.append(Fault("id-clash", message, True, of_added_token=True))
         elif actual != declared:
             message = f"added token {_quoted(content)} declares id {declared} but gets {actual}"
-            faults.append(Fault("stale-id", message, True))
+            faults.append(Fault("stale-id", message, True, subject=content))
 
 
 def merge_names(vocabulary: Vocabulary) -> Iterator[tuple[str, str]]:

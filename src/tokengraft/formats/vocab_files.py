@@ -6,7 +6,7 @@ from typing import Any
 
 from tokengraft.errors import InputError
 from tokengraft.files import decode_text, dump_json, read_limited
-from tokengraft.formats.pipelines import (
+from tokengraft.formats.implied_pipelines import (
     InexactError,
     Spec,
     added_token,
@@ -25,7 +25,10 @@ _MAX_BYTES = 256 << 20
 
 
 def text_lines(data: bytes, path: Path) -> list[str]:
-    """One kind of break ends the lines, since tokens may hold the others. None ends in a space."""
+    """The lines of a list of tokens, without trailing spaces.
+
+    Only the file's own kind of line break ends a line, since a token may hold the other kinds.
+    """
     text = decode_text(data, str(path))
     lines = text.rstrip(" \t\r\n").split("\n" if "\n" in text else "\r")
     return [line.rstrip(" \t\r") or line.removesuffix("\r") for line in lines]

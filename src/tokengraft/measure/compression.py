@@ -47,7 +47,7 @@ def text_change(name: str, lines: Sequence[str], before: Encodings, after: Encod
 
 
 def _length(ids: list[int], other: list[int]) -> int:
-    """Text that is not spelled saves no tokens."""
+    """A line that a tokenizer cannot spell must not count as a saving for it."""
     return max(len(ids), len(other)) if isinstance(ids, Failed) else len(ids)
 
 
@@ -55,10 +55,12 @@ def failure_warnings(changes: Iterable[TextChange]) -> list[str]:
     failed = [
         f"{change.lines_failed:,} of {change.name}" for change in changes if change.lines_failed
     ]
+    if not failed:
+        return []
     return [
         "A tokenizer has no unknown token and cannot spell some lines, which count as no gain for "
         f"it: {', '.join(failed)}."
-    ] * bool(failed)
+    ]
 
 
 def sample_line(lines: Sequence[str]) -> str:
@@ -73,7 +75,7 @@ def sample(name: str, *encoded: tuple[Vocabulary, list[int]]) -> Sample:
 
 
 def script_changes(host: Vocabulary, adapted: Vocabulary, ids: IdPlan) -> list[ScriptChange]:
-    """Tokens per script, for those that changed first."""
+    """Tokens per script, with the scripts that changed most first."""
 
     def by_script(sets: Iterable[frozenset[str]]) -> Counter[str]:
         counts: Counter[str] = Counter()

@@ -43,12 +43,13 @@ def _extra_tokens(
 def _(
     adapted: Bpe, lines: Sequence[str], ids: Encodings, grafted: Sequence[int], budgets: np.ndarray
 ) -> np.ndarray:
-    """Appended merges only glue, so without one each of its uses is one token more."""
+    """An appended merge joins two finished pieces, so each of its firings saves one token."""
     final = np.bincount(np.fromiter(chain.from_iterable(ids), np.int64), minlength=len(adapted))
     saved = np.ones(len(grafted))
     for at in np.flatnonzero(adapted.graph.ranks[grafted] < 0):  # a character falls back to bytes
         saved[at] = len(adapted.texts[grafted[at]] or b"") - 1
-    saved[adapted.graph.ranks[grafted] < 0] *= adapted.byte_fallback
+    if not adapted.byte_fallback:  # it was one unknown token before, and is one token now
+        saved[adapted.graph.ranks[grafted] < 0] = 0
     saved *= adapted.graph.firings(final)[grafted]
     extra: np.ndarray = np.append(np.cumsum(saved[::-1])[::-1], 0)[budgets]
     return extra

@@ -1,4 +1,4 @@
-"""What the rule on a learned token's characters leaves on the table."""
+"""Warns where a corpus would gain much more if tokens could hold digits or underscores."""
 
 from collections.abc import Iterable, Sequence
 from functools import cache
@@ -54,9 +54,10 @@ def rule_warnings(
     if sum(w.sum() for _, w in held) < _RARE * sum(w.sum() for _, w in pre_tokens):
         return warnings
     behind, possible = savings(held), savings(owned(*batch) for batch in pre_tokens) or 1.0
-    hint = (
-        f"{donor.label}: {behind / possible:.0%} of what this corpus could save lies in words with "
-        f"{' or '.join(barred)}, which learned tokens may not hold. "
-        f"Add `allow: [{', '.join([*map(_in_yaml, donor.allow), *barred])}]`."
-    )
-    return warnings + [hint] * (behind > _MUCH * possible)
+    if behind > _MUCH * possible:
+        warnings.append(
+            f"{donor.label}: {behind / possible:.0%} of what this corpus could save lies in words "
+            f"with {' or '.join(barred)}, which learned tokens may not hold. "
+            f"Add `allow: [{', '.join([*map(_in_yaml, donor.allow), *barred])}]`."
+        )
+    return warnings

@@ -11,7 +11,7 @@ from tokengraft.files import parse_json, read_limited
 from tokengraft.files.manifest import MANIFEST
 from tokengraft.formats.changes import CHANGES
 from tokengraft.formats.checkpoint import MODULES, PICKLES, Checkpoint
-from tokengraft.formats.shard import Tensor
+from tokengraft.formats.safetensors_file import StoredTensor
 from tokengraft.model.token_tensors import least_rows
 from tokengraft.vocab import Vocabulary
 
@@ -38,7 +38,7 @@ class Companions:
 
 
 def sort_companions(
-    checkpoint: Checkpoint, vocabulary: Vocabulary, tensors: Sequence[Tensor]
+    checkpoint: Checkpoint, vocabulary: Vocabulary, tensors: Sequence[StoredTensor]
 ) -> Companions:
     """`tensors` are the checkpoint's with a row per token."""
     per_token = range(least_rows(vocabulary), max(len(vocabulary), *(t.rows for t in tensors)) + 1)

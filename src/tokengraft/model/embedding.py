@@ -15,7 +15,12 @@ from tokengraft.files import check_version, dump_json, read_json, read_limited, 
 from tokengraft.formats.changes import CHANGES, Changes, read_changes
 from tokengraft.formats.checkpoint import INDEX_ENDING, Checkpoint
 from tokengraft.formats.loading import LoadedTokenizer, load_tokenizer
-from tokengraft.formats.shard import MAX_HEADER_BYTES, Tensor, copy_gathered, read_header
+from tokengraft.formats.safetensors_file import (
+    MAX_HEADER_BYTES,
+    StoredTensor,
+    copy_gathered,
+    read_tensors,
+)
 from tokengraft.formats.side_files import SideFiles
 from tokengraft.formats.stale_ids import mended_configs
 from tokengraft.model.companions import Companions, carry_over, copy_files, sort_companions
@@ -32,13 +37,13 @@ _SPARE_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
-class Host:
+class HostModel:
     """A model that has passed every check that needs neither its weights nor the new tokenizer."""
 
     checkpoint: Checkpoint
     vocabulary: Vocabulary
     side_files: SideFiles
-    tensors: list[Tensor]
+    tensors: list[StoredTensor]
     companions: Companions
 
 
@@ -46,7 +51,7 @@ class Host:
 class Embedding:
     """All that is decided before weights are downloaded or anything is written."""
 
-    host: Host
+    host: HostModel
     changes: Changes
     tokens: NewTokens
     resizing: Resizing
@@ -81,7 +86,9 @@ def read_embedding(folder: Path) -> dict[str, Any]:
     return record
 
 
-def check_host(checkpoint: Checkpoint, fingerprint: str, adapted: str | None = None) -> Host:
+def check_host_model(
+    checkpoint: Checkpoint, fingerprint: str, adapted: str | None = None
+) -> HostModel:
     """The model's own tokenizer must have the host's `fingerprint`."""
     try:  # one that `repair` mended may well be broken
         tokenizer = load_tokenizer(checkpoint.folder, broken_ok=True)
@@ -103,7 +110,7 @@ def check_host(checkpoint: Checkpoint, fingerprint: str, adapted: str | None = N
         )
     tensors = token_tensors(checkpoint, vocabulary)
     companions = sort_companions(checkpoint, vocabulary, tensors)
-    return Host(checkpoint, vocabulary, tokenizer.side_files, tensors, companions)
+    return HostModel(checkpoint, vocabulary, tokenizer.side_files, tensors, companions)
 
 
 def check_space(checkpoint: Checkpoint, folder: Path, growth: int = 0) -> None:
@@ -120,7 +127,7 @@ def check_space(checkpoint: Checkpoint, folder: Path, growth: int = 0) -> None:
 
 
 def plan_embedding(
-    host: Host, adapted: Vocabulary, changes: Changes, repaired: bool = False
+    host: HostModel, adapted: Vocabulary, changes: Changes, repaired: bool = False
 ) -> Embedding:
     checkpoint, warnings = host.checkpoint, list[str]()
     size = min(len(host.vocabulary), *(tensor.rows for tensor in host.tensors))
@@ -210,8 +217,8 @@ def _write_weights(
     # A tied head is left out of the files, or stored as an equal copy that must stay equal.
     tied = all(is_copy(folder, t, tensors[0], len(tokens.lengths)) for t in own_heads(tensors))
 
-    def set_rows(old: Tensor) -> None:
-        new = next(tensor for tensor in read_header(staged / old.file) if tensor.name == old.name)
+    def set_rows(old: StoredTensor) -> None:
+        new = next(tensor for tensor in read_tensors(staged / old.file) if tensor.name == old.name)
         blend = blend_for(method, predicts=tied or not is_input(old))
         read = partial(old.read_rows, folder)
         centre, spread = tokens.typical_row(read)

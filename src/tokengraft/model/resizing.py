@@ -11,7 +11,7 @@ from tokengraft.files import dump_json, read_json
 from tokengraft.formats.changes import CHANGES, Changes
 from tokengraft.formats.checkpoint import Checkpoint
 from tokengraft.formats.config_ids import with_new_ids
-from tokengraft.formats.shard import MAX_HEADER_BYTES, Tensor
+from tokengraft.formats.safetensors_file import MAX_HEADER_BYTES, StoredTensor
 from tokengraft.formats.side_files import SideFiles
 from tokengraft.vocab import Vocabulary
 
@@ -27,7 +27,7 @@ class Resizing:
 
 def plan_resizing(
     checkpoint: Checkpoint,
-    tensors: Sequence[Tensor],
+    tensors: Sequence[StoredTensor],
     configs: SideFiles,
     host: Vocabulary,
     adapted: Vocabulary,
@@ -96,7 +96,7 @@ def _size_keys(config: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
 
 
 def _with_size(
-    checkpoint: Checkpoint, configs: SideFiles, resized: Sequence[Tensor], rows: int
+    checkpoint: Checkpoint, configs: SideFiles, resized: Sequence[StoredTensor], rows: int
 ) -> SideFiles:
     if _CONFIG not in configs.files:
         return configs

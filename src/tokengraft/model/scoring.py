@@ -11,7 +11,7 @@ import torch
 from tokengraft.formats.checkpoint import Checkpoint
 from tokengraft.formats.loading import LoadedTokenizer
 from tokengraft.model.framing import leading_id
-from tokengraft.model.loading import load_model, longest_context
+from tokengraft.model.torch_loading import load_model, longest_context
 from tokengraft.progress import Advance
 from tokengraft.results import ModelScore
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tokengraft.errors import InputError
 from tokengraft.formats.checkpoint import QUANTIZED, Checkpoint
-from tokengraft.formats.shard import Tensor
+from tokengraft.formats.safetensors_file import StoredTensor
 from tokengraft.vocab import Vocabulary
 
 _INPUT = re.compile(
@@ -33,11 +33,11 @@ _INNER = re.compile(
 )
 
 
-def is_input(tensor: Tensor) -> bool:
+def is_input(tensor: StoredTensor) -> bool:
     return bool(_INPUT.search(tensor.name))
 
 
-def is_further(tensor: Tensor) -> bool:
+def is_further(tensor: StoredTensor) -> bool:
     """Whether it serves multi-token prediction, and not the model's own next token."""
     return bool(_IN_BLOCK.search(tensor.name))
 
@@ -48,7 +48,7 @@ def least_rows(vocabulary: Vocabulary) -> int:
     return max(i for i in vocabulary.ids.values() if i not in specials) + 1
 
 
-def token_tensors(checkpoint: Checkpoint, vocabulary: Vocabulary) -> list[Tensor]:
+def token_tensors(checkpoint: Checkpoint, vocabulary: Vocabulary) -> list[StoredTensor]:
     """Embeddings first, the model's own before any other; then heads and their biases."""
     least, tensors = least_rows(vocabulary), checkpoint.tensors.values()
     named = [t for t in tensors if is_input(t) or _OUTPUT.search(t.name)]
@@ -75,7 +75,7 @@ def token_tensors(checkpoint: Checkpoint, vocabulary: Vocabulary) -> list[Tensor
     return sorted(found, key=lambda t: (not is_input(t), is_further(t), t.name))
 
 
-def _refuse_quantized(checkpoint: Checkpoint, named: Sequence[Tensor]) -> None:
+def _refuse_quantized(checkpoint: Checkpoint, named: Sequence[StoredTensor]) -> None:
     """Quantized layers are copied as they are, but rows must be plain numbers."""
     quantized = [tensor for tensor in named if not tensor.is_float]
     is_quantized = checkpoint.is_quantized
@@ -104,11 +104,11 @@ def _other_sizes(config: Mapping[str, Any]) -> set[int]:
     return sizes
 
 
-def own_heads(tensors: Sequence[Tensor]) -> list[Tensor]:
+def own_heads(tensors: Sequence[StoredTensor]) -> list[StoredTensor]:
     return [t for t in tensors if not is_input(t) and not is_further(t) and t.width > 1]
 
 
-def is_copy(folder: Path, first: Tensor, second: Tensor, size: int) -> bool:
+def is_copy(folder: Path, first: StoredTensor, second: StoredTensor, size: int) -> bool:
     """By a sample of the first `size` rows."""
     rows = np.unique(np.linspace(0, size - 1, 16).astype(int))
     return np.array_equal(first.read_rows(folder, rows), second.read_rows(folder, rows))

@@ -1,7 +1,7 @@
-"""One currency for every token: the share by which its loss makes each language's text longer.
+"""Least harm. A token's price is the share by which removing it lengthens each language's text.
 
 Word lists give that for some forty languages. For all other text, such as small scripts, names and
-code, the host's own ranks stand in, scaled to the same sum for each script.
+code, the token's rank in the host stands in for its frequency.
 """
 
 from collections import Counter
@@ -11,37 +11,45 @@ from dataclasses import dataclass
 import numpy as np
 
 from tokengraft.arrays import compiled
-from tokengraft.prune.estimate import Usage
+from tokengraft.prune.usage import Usage
 from tokengraft.vocab import Vocabulary
 
 CODE = "code"
-_MERGES_PER_TOKEN, _MERGES_IN_CODE = 2.5, 1.5  # in a script's text, above its letters; in code
-_SCRIPT_WORTH = 0.4  # in languages
-_LATIN_WORTH = 20.0  # in scripts; it covers the tokens without a script too
-_CODE_WORTH = 3.6  # against other Latin text, since no list speaks for code
-# How much of its script's cost a language pays on top of its list's. Latin's is shared by dozens.
+# How many merges fire for each token of a finished encoding: in prose, and in code.
+_MERGES_PER_TOKEN, _MERGES_IN_CODE = 2.5, 1.5
+# The weight of all the unlisted text in one script, where a listed language weighs 1.
+_SCRIPT_WORTH = 0.4
+# Latin, with the tokens that have no script, weighs as much as this many other scripts.
+_LATIN_WORTH = 20.0
+# Code weighs this much more than other Latin text, since no word list stands for it.
+_CODE_WORTH = 3.6
+# A word list lacks the rarest words, so a language also pays this share of its script's cost by
+# rank. The share is lower for Latin, whose tokens dozens of languages divide among them.
 _UNLISTED, _UNLISTED_LATIN = 0.37, 0.16
-_DOUBLING = 0.01  # a text's price doubles when it has paid this share
+_DOUBLING = 0.01  # a text's weight doubles once it has grown by this share
 _REPRICE_EVERY = 500  # tokens
-_EXTRA, _PRIOR, _GROUP = range(3)  # of a token: tokens more per use, cost by rank, and its group
+_ROUNDING = 5e-5  # reports show hundredths of a percent
+# The columns of a token: how many tokens longer each use gets without it, its cost as its rank
+# suggests, and its group (a script, or code).
+_EXTRA, _PRIOR, _GROUP = range(3)
 
 
 @dataclass(frozen=True, eq=False)
 class Ledger:
-    """What each text pays as the first tokens of an offer go, in percent."""
+    """By how many percent each text grows as more and more of an offer's tokens are removed."""
 
     names: list[str]
     limits: np.ndarray
-    listed: int  # so many come first, and rest on words; the others rest on ranks alone
-    taken: list[int]
-    paid: list[np.ndarray]  # after so many were taken
+    listed: int  # the first `listed` texts are estimated from their words, the rest from ranks
+    taken: list[int]  # numbers of removed tokens
+    paid: list[np.ndarray]  # for each of those numbers, each text's growth
 
     def after(self, taken: int) -> np.ndarray:
         return np.array([np.interp(taken, self.taken, text) for text in np.transpose(self.paid)])
 
 
 class Harm:
-    """What has been paid so far, and what each further token would cost."""
+    """Tracks how much each text has grown so far, and prices the tokens that are left."""
 
     def __init__(
         self,
@@ -74,8 +82,8 @@ class Harm:
         for column, text in enumerate(texts):
             self._uses[text.tokens, column] = text.shares
             written_in = np.bincount(group_of[text.tokens], text.shares, len(groups))
-            unlisted = np.where(shared, _UNLISTED_LATIN, _UNLISTED) * text.is_word_list
-            self._payers[:, column] = unlisted * written_in
+            if text.is_word_list:
+                self._payers[:, column] = np.where(shared, _UNLISTED_LATIN, _UNLISTED) * written_in
         pieces, in_bytes = host.fallbacks(), np.array([len(text or b"?") for text in host.texts])
         extra = np.where(pieces.lengths > 1, pieces.lengths, in_bytes) - 1.0
         self._tokens = np.column_stack([extra, costs / sums[group_of], group_of])
@@ -85,7 +93,7 @@ class Harm:
         self._reprice()
 
     def _reprice(self) -> None:
-        """A plain sum would let one language carry the load, so its price rises as it pays."""
+        """Raise each text's weight as it gets longer, so that no language bears all the cost."""
         self._history[self._taken] = 100 * self._paid
         nearness = self._paid / np.maximum(self.limits, 1e-9)
         self._rates[:] = self._worth * (1 + self._paid / _DOUBLING + 4 * nearness**2)
@@ -95,8 +103,19 @@ class Harm:
         taken, paid = list(self._history), list(self._history.values())
         return Ledger(self.names, 100 * self.limits, self._uses.shape[1], taken, paid)
 
+    def broken_limit(self) -> str:
+        """Describes a limit that is exceeded. Only tokens that had to go can do that."""
+        excess = self._paid - self.limits
+        worst = int(excess.argmax())
+        if excess[worst] <= _ROUNDING:
+            return ""
+        return (
+            f"{self.names[worst]} gets {100 * self._paid[worst]:.2f}% longer by the estimate, and "
+            f"its max_change_percent is {100 * self.limits[worst]:g}"
+        )
+
     def first_prices(self) -> np.ndarray:
-        """Each token's price before any is taken, with the uses that would be handed down to it."""
+        """Each token's price at the start, counting the uses of the tokens built from it too."""
         (extra, prior, group), listed = self._tokens.T, self._uses.shape[1]
         by_lists = self._graph.firings(self._uses @ self._rates[:listed].astype(np.float32))
         prices: np.ndarray = by_lists * extra + prior * self._rates[listed + group.astype(int)]
@@ -107,7 +126,10 @@ class Harm:
         return _price(token, self._tokens, self._uses, self._rates)
 
     def take(self, token: int, always: bool = False) -> bool:
-        """Pay for a token and hand its uses to its pieces, unless that would break a limit."""
+        """Remove a token, unless that would break a limit and it need not `always` go.
+
+        Text that used it now uses its pieces, so its uses are added to theirs.
+        """
         graph = (self._pieces.values, self._pieces.offsets, self._gone)
         books = (self._uses, self._payers, self._paid, self.limits)
         if (broken := _take(token, always, self._tokens, *graph, *books)) >= 0:
@@ -154,12 +176,15 @@ def _take(
     limits: np.ndarray,
 ) -> int:
     """Returns the text whose limit stands in the way, or -1."""
-    falling, remains = [token], [token][:0]
+    falling, remains = [token], [token][:0]  # the slice tells numba the type of an empty list
     while falling:  # a piece may have gone already, except in a BPE
         whole = falling.pop()
         for piece in pieces[offsets[whole] : offsets[whole + 1]]:
             if piece >= 0:
-                (falling if gone[piece] else remains).append(piece)
+                if gone[piece]:
+                    falling.append(piece)
+                else:
+                    remains.append(piece)
     extra, cost = max(len(remains) - 1.0, tokens[token, _EXTRA]), np.empty(len(paid))
     for text in range(len(paid)):
         cost[text] = tokens[token, _PRIOR] * payers[int(tokens[token, _GROUP]), text]

@@ -4,35 +4,40 @@ import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import groupby, islice
 
 import numpy as np
 
-from tokengraft.prune.estimate import Usage
 from tokengraft.prune.harm import Harm, Ledger
 from tokengraft.prune.protection import always_kept, letters, named_ids
+from tokengraft.prune.usage import Usage
 from tokengraft.recipe import Prune
 from tokengraft.unicode.scripts import main_script
 from tokengraft.vocab import Vocabulary
 
 REST, NAMED = "tail", "remove"
-_DEMANDED, _FREE, _SPARED_SCRIPT, _RARE, _LETTER = range(5)  # the order in which victims go
+# Tokens go tier by tier: wiped or named for removal; dead or untrained; over a script's quota;
+# any other that is on offer; single letters.
+_DEMANDED, _FREE, _OVER_QUOTA, _RARE, _LETTER = range(5)
+_NEVER = -1
 _SHORTLIST = 1.5  # times the tokens needed
 _SHORTEST_LIST = 50_000  # so that a small budget takes the first victims of a larger one
+_LEAST_RUN = 64
 
 
 @dataclass(frozen=True)
 class Offer:
-    """Any head of `order` can be removed: no token in it is a part of one that stays."""
+    """The tokens that may go. For any n, no survivor is built from the first n of `order`."""
 
     order: list[int]
-    demanded: int  # so many at the head must go: wiped scripts and tokens named for removal
+    demanded: int  # how many of the first must go: wiped scripts and tokens named for removal
     held_back: dict[str, int]  # per wiped script, tokens that are protected or that others need
     # Ids to append, which are used before any victim. Below zero: ids to give up for good.
     extra: int = 0
     beyond: Sequence[int] = ()  # could go too, but are too dear to have been put in order
     binding: str = ""  # what keeps more from being on offer, where that is a limit
     ledger: Ledger | None = None  # where the usage of languages was given
+    broken_limit: str = ""  # one that the demanded tokens break by themselves
 
     @property
     def slots(self) -> int:
@@ -55,7 +60,11 @@ class Evidence:
 
 
 def host_costs(host: Vocabulary, evidence: Evidence) -> np.ndarray:
-    """An earlier graft's tokens cost what the host's own do, counted from its most frequent."""
+    """The cost of losing each token, by its rank.
+
+    An earlier graft's tokens rank last without being rare, so its n-th token is priced as the
+    host's n-th most frequent.
+    """
     costs = host.loss_costs()
     if evidence.grafted:
         ranked = np.sort(costs)[::-1][: len(evidence.grafted)]
@@ -72,10 +81,7 @@ def make_offer(
     needed: int | None = None,
 ) -> Offer:
     """With `least_harm`, only about as many as are `needed` are put in order."""
-    shares = dict(rules.keep)
-    if rules.only:
-        others = {script for scripts in set(host.scripts) for script in scripts}
-        shares = dict.fromkeys(others - set(rules.only), 0.0) | shares
+    shares = _shares_kept(host, rules)
     in_use = donor_scripts.union(*(host.scripts[token] for token in evidence.grafted))
     pools = _pools(host, rules, shares, in_use - {"Latin"}, evidence.dead)
     sizes = Counter(pools)
@@ -83,18 +89,17 @@ def make_offer(
     room |= {REST: rules.tail or len(host), NAMED: len(host)}
     lettered, costs = letters(host), host_costs(host, evidence)
     tiers = _tiers(host, rules, shares, pools, evidence)
-    tiers[lettered & (tiers > _FREE)] = -1 if rules.least_harm else _LETTER
-    tier, spare = tiers.tolist(), tiers >= 0
-    turn = np.argsort(np.lexsort((-np.arange(len(host)), costs, tiers))).tolist()
-    harm = (
-        Harm(host, costs, lettered, evidence.usage, rules.max_change_percent)
-        if evidence.usage
-        else None
-    )
-    steering = harm if rules.least_harm else None
+    tiers[lettered & (tiers > _FREE)] = _NEVER if rules.least_harm else _LETTER
+    tier, spare = tiers.tolist(), tiers != _NEVER
+    # Each token's place when sorted by tier, then by cost, then highest id first.
+    place = np.argsort(np.lexsort((-np.arange(len(host)), costs, tiers))).tolist()
+    harm = None
+    if evidence.usage:
+        harm = Harm(host, costs, lettered, evidence.usage, rules.max_change_percent)
+    steering = harm if rules.least_harm else None  # otherwise `harm` only measures the cost
 
     def price(token: int) -> int:
-        return int(tier[token] << 32 | steering.price(token) if steering else turn[token])
+        return int(tier[token] << 32 | steering.price(token) if steering else place[token])
 
     def take(token: int) -> bool:
         pool = pools[token] or ""
@@ -105,22 +110,37 @@ def make_offer(
 
     beyond: list[int] = []
     if steering and needed is not None and not rules.has_quotas and np.isinf(steering.limits).all():
+        # Nothing can refuse a token, so it is enough to put the cheapest ones in order.
         could_go = np.flatnonzero(~host.graph.with_parts(~spare))
         by_price = could_go[np.lexsort((steering.first_prices()[could_go], tiers[could_go]))]
         needed = max(needed, int((tiers == _DEMANDED).sum()))
         spare[by_price[max(int(_SHORTLIST * needed) + 2000, _SHORTEST_LIST) :]] = False
         order = list(islice(host.graph.peel(spare, price, take), needed))
-        beyond = np.setdiff1d(could_go, order).tolist() if len(order) == needed else []
+        if len(order) == needed:
+            beyond = np.setdiff1d(could_go, order).tolist()
     else:
         order = list(host.graph.peel(spare, price, take))
     demanded = next((n for n, token in enumerate(order) if tier[token] != _DEMANDED), len(order))
 
     gone = Counter(pools[token] for token in order[:demanded])
-    wanted = {pool: sizes[pool] for pool in (*shares, NAMED) if not shares.get(pool)}
-    held_back = {pool: size - gone[pool] for pool, size in wanted.items() if size > gone[pool]}
-    ledger = harm.ledger() if harm else None
-    held_back = dict(sorted(held_back.items()))
-    return Offer(order, demanded, held_back, 0, beyond, _binding(rules, harm), ledger)
+    wiped = sorted(pool for pool in (*shares, NAMED) if not shares.get(pool))
+    return Offer(
+        order,
+        demanded,
+        held_back={pool: sizes[pool] - gone[pool] for pool in wiped if sizes[pool] > gone[pool]},
+        beyond=beyond,
+        binding=_binding(rules, harm),
+        ledger=harm.ledger() if harm else None,
+        broken_limit=harm.broken_limit() if harm else "",
+    )
+
+
+def _shares_kept(host: Vocabulary, rules: Prune) -> dict[str, float]:
+    """For each script under a quota, the share of its tokens that stays."""
+    if not rules.only:
+        return dict(rules.keep)
+    present = {script for scripts in set(host.scripts) for script in scripts}
+    return dict.fromkeys(present - set(rules.only), 0.0) | rules.keep
 
 
 def _pools(
@@ -141,8 +161,9 @@ def _pools(
             wiped = scripts - set(rules.only)  # `only` spares no token that mixes scripts
             if wiped:
                 return main_script(wiped)
-        # English keeps its ids only if the runs of signs stay too.
-        return None if spare & (scripts or ({"Latin"} if rules.least_harm else set())) else rest
+        if not scripts and rules.least_harm:
+            scripts = frozenset({"Latin"})  # English keeps its ids only if runs of signs stay too
+        return None if spare & scripts else rest
 
     pool_by_scripts = {scripts: pool_of(scripts) for scripts in set(host.scripts)}
     pools = [pool_by_scripts[scripts] for scripts in host.scripts]
@@ -160,17 +181,17 @@ def _tiers(
     pools: Sequence[str | None],
     evidence: Evidence,
 ) -> np.ndarray:
-    """When each token's turn comes; -1 for never."""
-    quota = _RARE if rules.least_harm else _SPARED_SCRIPT
+    """The tier of each token."""
+    quota = _RARE if rules.least_harm else _OVER_QUOTA
     tier_of = {s: quota if share else _DEMANDED for s, share in shares.items()}
     tier_of |= {REST: _RARE, NAMED: _DEMANDED}
-    tiers = np.array([tier_of.get(pool or "", -1) for pool in pools])
+    tiers = np.array([tier_of.get(pool or "", _NEVER) for pool in pools])
     never, signs = always_kept(host)
     signs[list(evidence.dead)] = False
     free = np.zeros(len(host), dtype=bool)
     free[[*evidence.dead, *evidence.untrained]] = True
     tiers[free & (tiers > _FREE)] = _FREE
-    tiers[never | evidence.protected | (signs & (tiers != _DEMANDED))] = -1
+    tiers[never | evidence.protected | (signs & (tiers != _DEMANDED))] = _NEVER
     return tiers
 
 
@@ -181,3 +202,19 @@ def _binding(rules: Prune, harm: Harm | None) -> str:
     keys = ("keep_languages", "protect_text", "spare", "keep", "tail")
     given = [f"prune.{key}" for key in keys if getattr(rules, key)]
     return " or ".join(given) if rules.least_harm or rules.keep_languages else ""
+
+
+def earlier_grafts(host: Vocabulary, recorded: Sequence[int]) -> list[int]:
+    """The tokens that earlier grafts added, by rank.
+
+    Those are the `recorded` ones, and long runs of one script at the end of the merges.
+    """
+    graph, found = host.graph, set(recorded)
+    merged = np.flatnonzero(graph.ranks >= 0)
+    backwards = merged[np.argsort(-graph.ranks[merged])].tolist()
+    lettered = (token for token in backwards if host.scripts[token])
+    for script, tokens in groupby(lettered, key=lambda token: main_script(host.scripts[token])):
+        if script == "Latin" or len(run := list(tokens)) < _LEAST_RUN:
+            break
+        found.update(run)
+    return sorted(found, key=lambda token: (graph.ranks[token], token))

@@ -16,8 +16,8 @@ _USUAL = re.compile(
 _BRACKETED = re.compile(r"[<\[].+[>\]]")
 
 
-def placeholders(host: Vocabulary, pattern: bool | str, named: Collection[int]) -> list[int]:
-    """Those that match, by id, less the ones that a template or a config has given a meaning."""
+def placeholders(host: Vocabulary, pattern: bool | str, protected: Collection[int]) -> list[int]:
+    """Those that match and are not protected, by id. `pattern` is the value of `prune.reserved`."""
     matches = (re.compile(pattern) if isinstance(pattern, str) else _USUAL).search
     uses = np.bincount(host.graph.parts[host.graph.parts >= 0], minlength=len(host))
     inert = host.special_ids.union(host.unbuilt())
@@ -27,12 +27,12 @@ def placeholders(host: Vocabulary, pattern: bool | str, named: Collection[int]) 
         if (index in inert or _BRACKETED.fullmatch(spelling)) and matches(spelling)
         if not uses[index] and index not in host.byte_ids and index != host.unknown_id
     )
-    free = [index for index in found if index not in named]
+    free = [index for index in found if index not in protected]
     if pattern and not free:
         what = f"matches '{pattern}'" if isinstance(pattern, str) else "looks like <unused7>"
         added = ", ".join(visible(added["content"]) for added in host.added_tokens[-3:])
         cause = (
-            f"all {len(found):,} are named by a template or a config"
+            f"all {len(found):,} are protected, or named by a template or a config"
             if found
             else f"no token {what}"
         )

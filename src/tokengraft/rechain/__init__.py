@@ -2,10 +2,9 @@
 
 from functools import singledispatch
 
-from tokengraft.rechain.chaining import chain_tokens
-from tokengraft.rechain.graft import Candidate, Graft, Join, Outcome, Role
+from tokengraft.rechain.candidates import Candidate, Graft, Join, Outcome, Role
+from tokengraft.rechain.chaining import chain_tokens, revive
 from tokengraft.rechain.pieces import add_pieces
-from tokengraft.rechain.revival import revive
 from tokengraft.rechain.rewriting import rewritten
 from tokengraft.vocab import Bpe
 

@@ -5,13 +5,13 @@ live. How the donor itself built the token plays no part.
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 
 from tokengraft.arrays import Ragged
-from tokengraft.rechain.graft import Candidate, Graft, Join, Outcome, Role
+from tokengraft.rechain.candidates import Candidate, Graft, Join, Outcome, Role
 from tokengraft.rechain.rewriting import rewritten
 from tokengraft.vocab import Guard, Vocabulary, missing_unit
 
@@ -94,7 +94,7 @@ class _Chainer:
         return token
 
     def _existing(self, text: bytes) -> int | None:
-        """Two finished pieces never spell a live token, so this finds only unbuilt ones."""
+        """The id that a text has already. Two finished pieces can only spell an unbuilt token."""
         if text not in self._known:
             self._known[text] = self._vocabulary.all_ids.get(
                 self._vocabulary.alphabet.spelling(text)
@@ -158,3 +158,28 @@ class _Chainer:
                 for start in range(len(texts) - 1):
                     served.update(list(accumulate(texts[start : start + _LONGEST_BRIDGE]))[1:])
         return served
+
+
+def revive(
+    vocabulary: Vocabulary,
+    tokens: Iterable[int],
+    slots: int,
+    owns: Callable[[bytes], bool],
+    guard: Guard,
+) -> Graft:
+    """Chain unbuilt tokens: first all that need no bridge, then as many as `slots` can bridge."""
+    # Short ones first, since they are the parts of the long ones.
+    texts = sorted(filter(None, (vocabulary.texts[token] for token in tokens)), key=len)
+    graft = Graft(vocabulary)
+    for budget in (0, slots):
+        while texts:
+            room = budget - len(graft.entries)
+            step = chain_tokens(graft.vocabulary, list(map(Candidate, texts)), room, owns, guard)
+            if not step.revived:
+                break
+            graft = graft.then(step)
+            done = {vocabulary.texts[token] for token in step.revived}
+            texts = [text for text in texts if text not in done]
+        if not slots:
+            break
+    return graft

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tokengraft.rechain.graft import Candidate, Graft, Outcome
+from tokengraft.rechain.candidates import Candidate, Graft, Outcome
 from tokengraft.vocab import ABSENT, Guard, Vocabulary
 
 

@@ -5,20 +5,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from tokengraft.rechain.graft import Candidate, Graft, Join, Outcome
-from tokengraft.vocab import Vocabulary, parts_first
+from tokengraft.rechain.candidates import Candidate, Graft, Join, Outcome
+from tokengraft.vocab import Vocabulary
 
 
 def rewritten(vocabulary: Vocabulary, joins: Sequence[Join]) -> Graft:
-    """Append these tokens and merges: each after its parts, and otherwise in the donor's order.
+    """Append these tokens and their merges, in order.
 
-    So every head of the new tokens stands by itself, and no merge ranks before one that it needs.
+    A join names only tokens of the vocabulary and of earlier joins. So no merge ranks before one
+    that it needs, and the first n new tokens work without the later ones, for any n.
     """
     size = len(vocabulary)
-    parts = np.array([join[1:3] for join in joins], dtype=int).reshape(-1, 2)
-    ids, entries, merges, revived = list(range(size + len(joins))), list[Candidate](), [], []
-    for token in parts_first(np.arange(size, len(ids)), parts):
-        entry, left, right, existing = joins[token - size]
+    ids = list(range(size + len(joins)))  # from the id that a join goes by to its real id
+    entries: list[Candidate] = []
+    merges, revived = [], []
+    for token, (entry, left, right, existing) in enumerate(joins, size):
         if existing is None:
             ids[token] = size + len(entries)
             entries.append(entry)

@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from tokengraft.errors import InputError
-from tokengraft.recipe.objects import Held
+from tokengraft.recipe.python_values import Held
 from tokengraft.recipe.source import Source, Sources, as_sources
 from tokengraft.recipe.values import (
     DEFAULT_MEMORY,
@@ -33,9 +33,11 @@ from tokengraft.recipe.values import (
     listed,
     resolved_scripts,
 )
+from tokengraft.unicode.alphabet import MAX_TOKEN_CHARACTERS
 from tokengraft.unicode.languages import listed_language
 
 RECIPE_VERSION = 1
+SpecialToken = Annotated[str, Field(min_length=1, max_length=MAX_TOKEN_CHARACTERS)]
 
 
 class Evaluation(Source):
@@ -137,6 +139,7 @@ class Donor(Section):
     pattern: Text | None = None
     words: Texts = ()
     encoding: Encoding | None = None
+    has_counts: bool | None = None
     guard: Sources = ()
     widen: bool = False
     accept_drift: bool = False
@@ -156,6 +159,8 @@ class Donor(Section):
             raise ValueError("`pattern` goes with `tokenizer`. Remove it")
         if self.encoding and not self.words:
             raise ValueError("`encoding` goes with `words`. For a corpus, put it in the source")
+        if self.has_counts is not None and not self.words:
+            raise ValueError("`has_counts` goes with `words`. For a corpus, put it in the source")
         if self.capitalised and not self.words:
             raise ValueError("`capitalised` goes with `words`. Remove it")
         if self.widen and "Latin" in self.scripts and not self.accept_drift:
@@ -189,7 +194,7 @@ class Recipe(Section):
     host: TokenizerName
     pattern: Text | None = None
     size: Annotated[Count, Field(gt=0, lt=5_000_000)] | None = None
-    special_tokens: Texts = ()
+    special_tokens: Annotated[tuple[SpecialToken, ...], BeforeValidator(listed)] = ()
     prune: Prune = Field(default_factory=Prune)
     tokens: Annotated[Count, Field(gt=0)] | None = None
     donors: Annotated[tuple[Donor, ...], BeforeValidator(listed)] = ()
@@ -208,7 +213,8 @@ class Recipe(Section):
     def sources(self) -> Iterator[Source]:
         yield from (*self.evaluate, *self.prune.protect_text, *self.prune.care)
         yield from (source for donor in self.donors for source in (*donor.corpus, *donor.guard))
-        yield from self.heal.corpus if self.heal else ()
+        if self.heal:
+            yield from self.heal.corpus
 
     @property
     def is_all_on_disk(self) -> bool:

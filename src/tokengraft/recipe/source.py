@@ -21,6 +21,7 @@ class Source(Section):
     wordfreq: Text | None = None
     min_frequency: Share | None = None
     frequencies: Texts = ()
+    has_counts: bool | None = None
     counts: Texts = ()
     text: Text | None = None
     texts: HeldTexts | None = None
@@ -57,13 +58,16 @@ class Source(Section):
             "min_frequency": ("wordfreq",),
             **dict.fromkeys(DATASET_KEYS, ("dataset",)),
             **dict.fromkeys(("format", "skip_damaged"), ("files", "dataset")),
+            "token": ("dataset", "files"),
+            "has_counts": ("frequencies",),
             "split": ("dataset", "texts"),
             "limit": ("files", "dataset", "texts"),
             "encoding": ("files", "dataset", "frequencies"),
             "column": ("files", "dataset", "frequencies", "texts"),
         }
         for key, kinds in kinds_by_key.items():
-            if getattr(self, key) and self.kind not in kinds:
+            is_given = self.has_counts is not None if key == "has_counts" else getattr(self, key)
+            if is_given and self.kind not in kinds:
                 raise ValueError(f"`{key}` goes with {' or '.join(kinds)}, not with {self.kind}")
         return self
 

@@ -20,7 +20,7 @@ from pydantic import (
 )
 
 from tokengraft.errors import InputError
-from tokengraft.recipe.objects import PLAIN, Held
+from tokengraft.recipe.python_values import PLAIN, Held
 from tokengraft.unicode.scripts import resolve_script
 
 DEFAULT_MEMORY = 2_000_000_000

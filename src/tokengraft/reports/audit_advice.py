@@ -59,21 +59,34 @@ def next_steps(report: AuditReport) -> list[str]:
     dead = [finding for finding in failing if finding.kind == "dead"]
     curable = sum(reasons[reason] for reason in _OF_THE_MERGES)
     mendable = {"id-hole", "duplicate-merge", "missing-token", "stale-id", "stale-side-file"}
-    steps = {
-        "Mend what the tokenizers library refuses, by hand, and audit again.": reasons["refused"],
-        f"Give each token an id of its own. {_REPAIR} does that for added tokens; others need "
-        "an edit by hand.": reasons["id-clash"],
-        f"Do not train on text encoded with this tokenizer: added tokens corrupt it. {_REPAIR} "
-        "with --grow mends those that it can; remove the others.": reasons["corrupts-text"],
-        f"Run {_REPAIR} to mend the structure.": mendable & reasons.keys(),
-        f"Run {_REPAIR} to revive the tokens that the merges miss ({curable:,}). Add --grow if it "
-        "finds no slots for their bridges.": curable,
-        f"The dead tokens that no merge can help ({len(dead) - curable:,}) only waste their ids. "
-        "To accept them, save the output of --json and pass it as --baseline.": len(dead) > curable,
-        "Nothing needs mending." + " Defects never fail an audit." * bool(report.defects): (
-            report.passed
-        ),
-    }
-    shown = next((f for f in (*dead, *report.undecided) if f.id is not None), None)
-    explain = [f"`tokengraft explain TOKENIZER --id {shown.id}` shows one case."] if shown else []
-    return [step for step, applies in steps.items() if applies] + explain
+    steps = []
+    if reasons["refused"]:
+        steps.append("Mend by hand what the tokenizers library refuses, and audit again.")
+    if reasons["id-clash"]:
+        steps.append(
+            f"Give each token an id of its own. {_REPAIR} does that for added tokens; others need "
+            "an edit by hand."
+        )
+    if reasons["corrupts-text"]:
+        steps.append(
+            "Do not train on text encoded with this tokenizer: added tokens corrupt it. "
+            f"{_REPAIR} with --grow mends those that it can; remove the others."
+        )
+    if mendable & reasons.keys():
+        steps.append(f"Run {_REPAIR} to mend the structure.")
+    if curable:
+        steps.append(
+            f"Run {_REPAIR} to revive the tokens that the merges miss ({curable:,}). Add --grow "
+            "if it finds no slots for their bridges."
+        )
+    if len(dead) > curable:
+        steps.append(
+            f"The dead tokens that no merge can help ({len(dead) - curable:,}) only waste their "
+            "ids. To accept them, save the output of --json and pass it as --baseline."
+        )
+    if report.passed:
+        note = " Defects never fail an audit." if report.defects else ""
+        steps.append(f"Nothing needs mending.{note}")
+    if shown := next((f for f in (*dead, *report.undecided) if f.id is not None), None):
+        steps.append(f"`tokengraft explain TOKENIZER --id {shown.id}` shows one case.")
+    return steps

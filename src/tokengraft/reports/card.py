@@ -40,20 +40,22 @@ def gain_and_cost(report: AdaptReport) -> Iterator[str]:
         yield f"New special tokens: {named}."
     if report.costs:
         mean, worst = tables.language_costs(report.costs)
-        yield (
-            f"By the estimate, pruning costs other languages {tables.percent(mean)} on average, "
-            f"and {worst.name} most of them, {tables.percent(worst.change_percent)}."
-        )
+        if worst.change_percent:
+            yield (
+                f"Other languages get an estimated {mean:.1f}% longer on average. {worst.name} is "
+                f"hit hardest: {worst.change_percent:.1f}%."
+            )
+        else:
+            yield "By the estimate, no other language gets longer."
     texts = sorted([*report.texts, *report.probe], key=lambda text: text.change_percent)
     if cheaper := [text for text in texts if text.change_percent <= -_NOTABLE]:
-        yield f"Cheaper: {listed(cheaper)}."
+        yield f"Fewer tokens: {listed(cheaper)}."
     if dearer := [text for text in reversed(texts) if text.change_percent >= _NOTABLE]:
-        yield f"Dearer: {listed(dearer)}."
+        yield f"More tokens: {listed(dearer)}."
     losing = [s for s in report.scripts if not s.added and s.removed > max(s.before // 4, 20)]
-    losing = [] if report.costs else losing  # the estimate says it better
-    if losing:
+    if losing and not report.costs:  # where there is an estimate, it says this better
         names = ", ".join(s.script for s in losing[:6]) + (" and others" if len(losing) > 6 else "")
-        yield f"Over a quarter of the tokens are gone, so text costs more, in {names}."
+        yield f"Text gets longer in scripts that lose over a quarter of their tokens: {names}."
     if report.widened:
         yield (
             f"The pre-tokenizer lets whole words of {', '.join(report.widened)} through. That "
@@ -63,8 +65,8 @@ def gain_and_cost(report: AdaptReport) -> Iterator[str]:
         )
     if report.outside_no_drift:
         yield (
-            f"Text in {', '.join(report.outside_no_drift)} shares leading bytes with a new "
-            "character, so it is outside the promise of no drift."
+            f"Text in {', '.join(report.outside_no_drift)} can get other ids too, because its "
+            "characters start with the same bytes as a new one."
         )
 
 
@@ -87,11 +89,13 @@ def model_card(report: AdaptReport, repeatable: bool) -> str:
         else "The host's model needs new rows for the ids in `changes.json` (`tokengraft embed`), "
         "and continued training."
     )
+    outcome = list(gain_and_cost(report))
+    if report.size >= report.host_size:
+        outcome.append("Every other id is the host's.")
     parts = [
         "---\nlibrary_name: transformers\ntags: [tokengraft]\n---",
         f"# {_escaped(host)}, {_escaped(purpose(report))}",
-        _escaped(" ".join(gain_and_cost(report)))
-        + " Every other id is the host's." * (report.size >= report.host_size),
+        _escaped(" ".join(outcome)),
         f"**{redo_notice(report)}** {weights} The host's licence applies.",
         f"Vocabulary fingerprint: `{report.fingerprint}`\n\nThe host's: "
         f"`{report.host_fingerprint}`",
@@ -104,5 +108,6 @@ def model_card(report: AdaptReport, repeatable: bool) -> str:
     ]
     card = "\n\n".join(filter(None, parts)) + "\n"
     for step in (report.embed, report.heal):
-        card = card_with_rows(card, step) if step else card
+        if step:
+            card = card_with_rows(card, step)
     return card

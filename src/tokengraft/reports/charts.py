@@ -6,12 +6,12 @@ from typing import Any
 
 from tokengraft.results import CostCurve, Curve
 
-Row = tuple[str, Sequence[float], str]  # a name, one value per bar, and a label
+Bar = tuple[str, Sequence[float], str]  # a name, one value per bar, and a label
 _LEFT, _RIGHT, _TOP, _BOTTOM = 44, 500, 12, 200  # of a curve's plot, in a box of 520 by 240
 
 
 def bar_chart(
-    title: str, rows: Sequence[Row], legend: Sequence[str] = (), note: str = ""
+    title: str, rows: Sequence[Bar], legend: Sequence[str] = (), note: str = ""
 ) -> dict[str, Any] | None:
     """Bars from a common zero, placed in percent of the width."""
     values = [value for _, row, _ in rows for value in row]

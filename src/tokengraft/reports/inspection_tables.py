@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tokengraft.reports.tables import Table, percent, quoted, text_table
+from tokengraft.reports.tables import Table, percent, quoted_list, text_table
 from tokengraft.results import AuditReport, Comparison, Finding
 
 
@@ -24,7 +24,8 @@ def audit_tables(report: AuditReport) -> list[Table]:
     if report.unused is not None:
         counts["(never used by the corpus)"] = len(report.unused)
     coverage = [
-        (c.name, f"{c.entries:,}", f"{c.share:.1%}", quoted(c.missing[:5])) for c in report.coverage
+        (c.name, f"{c.entries:,}", f"{c.share:.1%}", quoted_list(c.missing[:5]))
+        for c in report.coverage
     ]
     fits = [
         (

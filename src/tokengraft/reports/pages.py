@@ -127,7 +127,10 @@ def plan_page(report: PlanReport) -> str:
         figures=[
             (f"{report.slots_wanted:,}", f"of {report.slots_on_offer:,} slots on offer"),
             (tables.percent(mean), "the mean cost, by the estimate"),
-            (tables.percent(worst.change_percent), f"the dearest language, {worst.name}"),
+            (
+                tables.percent(worst.change_percent),
+                f"the cost to {worst.name}, which is hit hardest",
+            ),
         ],
         notes=report.limits,
         warnings=report.warnings,

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from tokengraft.results import EmbedReport, HealReport
 
@@ -9,6 +10,12 @@ _HEADING = "## The model's rows"
 _SECTION = re.compile(rf"^{_HEADING}\n.*?(?=^## |\Z)", re.MULTILINE | re.DOTALL)
 _STILL_TO_DO = re.compile(r"The host's model needs new rows for .*? continued training\. ?")
 _NO_CARD = "---\ntags: [tokengraft]\n---\n\n# A model with an edited vocabulary\n"
+
+
+def update_card(folder: Path, report: EmbedReport | HealReport) -> None:
+    path = folder / "README.md"
+    card = path.read_text("utf-8", errors="replace") if path.is_file() else ""
+    path.write_bytes(card_with_rows(card, report).encode())
 
 
 def card_with_rows(card: str, report: EmbedReport | HealReport) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 
 from tokengraft.results import (
     BudgetOutcome,
@@ -9,10 +10,15 @@ from tokengraft.results import (
     DonorReport,
     PlanReport,
     ScriptChange,
+    SourceRead,
     TextChange,
     Widening,
 )
+from tokengraft.unicode.display import visible
 from tokengraft.unicode.languages import LANGUAGES
+
+_SAMPLE_CHARACTERS = 60
+_NAMES_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -31,7 +37,7 @@ def _share(share: float) -> str:
     return "0" if not share else "<1%" if share < 0.005 else f"{share:.0%}"
 
 
-def quoted(texts: Sequence[str]) -> str:
+def quoted_list(texts: Sequence[str]) -> str:
     return " ".join(f'"{text}"' for text in texts)
 
 
@@ -67,7 +73,7 @@ def donor_tables(donors: Sequence[DonorReport]) -> list[Table]:
         for d in donors
     ]
     offered = [
-        (donor.name, outcome, f"{count:,}", quoted(donor.examples[outcome][:3]))
+        (donor.name, outcome, f"{count:,}", quoted_list(donor.examples[outcome][:3]))
         for donor in donors
         if donor.outcomes.keys() - {"grafted"}
         for outcome, count in donor.outcomes.items()
@@ -86,9 +92,9 @@ def entry_table(donors: Sequence[DonorReport], most: int) -> Table:
     rows = [
         (e.word, str(e.tokens_before), str(e.tokens_after), e.reason or "") for e in entries[:most]
     ]
-    title = "Listed words" + f": {most:,} of {len(entries):,}; report.json has all" * (
-        len(entries) > most
-    )
+    title = "Listed words"
+    if len(entries) > most:
+        title += f": {most:,} of {len(entries):,}; report.json has all"
     return Table(title, ("entry", "tokens before", "after", "reason"), rows, (0, 3))
 
 
@@ -109,7 +115,7 @@ def offer_table(report: PlanReport) -> Table:
                 offer.script,
                 *counts,
                 f"{name} {percent(cost)}" if cost else "",
-                quoted(offer.samples),
+                quoted_list(offer.samples),
             )
         )
     columns = ("script", "tokens", "on offer", "taken", "costs most", "such as")
@@ -117,7 +123,7 @@ def offer_table(report: PlanReport) -> Table:
 
 
 def cost_table(costs: Sequence[Cost], across: int = 3) -> Table:
-    """Dearest first, down the columns."""
+    """The hardest hit first, down the columns."""
     cells = [(cost.name, percent(cost.change_percent)) for cost in costs]
     height = max(-(-len(cells) // across), 1)
     cells += [("", "")] * (-len(cells) % height if cells else 0)
@@ -130,7 +136,7 @@ def cost_table(costs: Sequence[Cost], across: int = 3) -> Table:
 
 
 def language_costs(costs: Sequence[Cost]) -> tuple[float, Cost]:
-    """The mean and the dearest of the listed languages."""
+    """The mean cost of the languages that have a word list, and the highest one."""
     listed = [cost for cost in costs if cost.name in LANGUAGES.values()]
     return sum(cost.change_percent for cost in listed) / len(listed), listed[0]
 
@@ -148,5 +154,35 @@ def budget_table(budgets: Sequence[BudgetOutcome], most_texts: int = 3) -> Table
         dearest = f"{worst.name} {percent(worst.change_percent)}" if worst.change_percent else ""
         rows.append([f"{budget.filled:,}", *map(percent, [*gains, mean, code]), dearest])
     corpora = [f"{name} corpus" for name in budgets[0].corpus_change_percent]
-    columns = ["new tokens", *corpora, *shown, "mean cost", "code", "dearest language"]
+    columns = ["new tokens", *corpora, *shown, "mean cost", "code", "hit hardest"]
     return Table("Gain and estimated cost per budget", columns, rows, (len(columns) - 1,))
+
+
+def sources_table(sources: Sequence[SourceRead]) -> Table:
+    columns = ["source", "files", "records", "column", "first line", "left out"]
+    rows = [
+        (
+            visible(read.source),
+            f"{read.files:,}" if read.files else "",
+            f"{read.records:,}" if read.records else "",
+            visible(read.column or ""),
+            _shortened(read.sample),
+            _left_out(read),
+        )
+        for read in sources
+        if read.files or read.records
+    ]
+    if not any(read.files_left_out for read in sources):
+        return Table("Read", columns[:-1], [row[:-1] for row in rows], (0, 3, 4))
+    return Table("Read", columns, rows, (0, 3, 4, 5))
+
+
+def _shortened(line: str) -> str:
+    ending = "…" if len(line) > _SAMPLE_CHARACTERS else ""
+    return visible(line[:_SAMPLE_CHARACTERS]) + ending
+
+
+def _left_out(read: SourceRead) -> str:
+    names = [visible(PurePath(path).name) for path in read.left_out[:_NAMES_SHOWN]]
+    more = read.files_left_out - len(names)
+    return ", ".join(names) + (f" and {more:,} more" if more else "")

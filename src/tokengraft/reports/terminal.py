@@ -9,8 +9,8 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from tokengraft import results
-from tokengraft.reports import tables
-from tokengraft.reports.summaries import summary
+from tokengraft.reports import inspection_summaries, surgery_summaries, tables  # noqa: F401
+from tokengraft.reports.summary_parts import summary  # those two modules register with it
 from tokengraft.unicode.display import visible
 
 _PIPED_WIDTH = 160
@@ -58,7 +58,10 @@ def _drawn(table: tables.Table) -> RichTable:
     for index, name in enumerate(table.columns):
         is_text = index in table.text_columns
         drawn.add_column(
-            Text(name), justify="left" if is_text else "right", no_wrap=not is_text, overflow="fold"
+            Text(visible(name)),
+            justify="left" if is_text else "right",
+            no_wrap=not is_text,
+            overflow="fold",
         )
     for row in table.rows:
         drawn.add_row(*(Text(visible(cell), style=_style(cell)) for cell in row))

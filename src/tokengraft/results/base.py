@@ -1,8 +1,6 @@
 """What every report has."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import ClassVar
 
 from pydantic_core import to_json
 
@@ -14,14 +12,17 @@ class Report:
     format_version: int = REPORT_VERSION
     warnings: list[str] = field(default_factory=list)
 
-    # How a notebook draws it. The commands set this, since results know nothing of pages.
-    draw: ClassVar[Callable[["Report"], str | None]] = lambda _: None
-
     def to_json(self) -> str:
         return to_json(self, indent=1, inf_nan_mode="null", exclude={"changes"}).decode()
 
-    def _repr_html_(self) -> str | None:
-        return Report.draw(self)
+    def draw(self) -> str:
+        """The report as HTML, for a notebook."""
+        from tokengraft.reports.notebook import as_html
+
+        return as_html(self)
+
+    def _repr_html_(self) -> str:
+        return self.draw()
 
 
 @dataclass(frozen=True)

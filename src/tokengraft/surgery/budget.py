@@ -23,14 +23,15 @@ def slots_wanted(recipe: Recipe, offer: Offer) -> int:
             f"The donors ask for {budgeted:,} tokens, but `tokens` allows {recipe.tokens:,}. "
             "Lower theirs, or raise it."
         )
+    if offer.broken_limit:
+        raise InputError(
+            f"The tokens that `prune` wipes or removes break a limit: {offer.broken_limit}. Keep a "
+            "share above 0, remove fewer, or raise the limit."
+        )
     by_harm = rules.least_harm or (offer.extra < 0 and not rules.has_quotas)
     bounded = rules.max_change_percent is not None or rules.keep_languages or rules.tail
-    if (
-        asked is None
-        and by_harm
-        and not bounded
-        and any(d.corpus and not d.tokens for d in recipe.donors)
-    ):
+    takes_all = asked is None and any(d.corpus and not d.tokens for d in recipe.donors)
+    if takes_all and by_harm and not bounded:
         raise InputError(
             "Nearly every token is on offer, so the donors need a budget. Set `tokens`, or "
             "prune.max_change_percent with `least_harm`."
@@ -47,7 +48,7 @@ def slots_wanted(recipe: Recipe, offer: Offer) -> int:
 
 
 def _too_few(recipe: Recipe, offer: Offer, wanted: int) -> str:
-    binds = f" What binds is {offer.binding}." if offer.binding else ""
+    binds = f" The offer is limited by {offer.binding}." if offer.binding else ""
     if recipe.size and offer.extra < 0:
         beside = f", beside {wanted:,} new ones" if wanted else ""
         return (

@@ -4,9 +4,8 @@ import math
 from collections.abc import Sequence
 
 from tokengraft.measure.curves import cost_curve
-from tokengraft.measure.limits import broken_limits
 from tokengraft.prune import CODE
-from tokengraft.recipe import Recipe
+from tokengraft.recipe import Evaluation, Recipe, Source
 from tokengraft.recipe.schema import HeldOut
 from tokengraft.results import Cost, CostCurve, TextChange
 from tokengraft.surgery.survey import Survey
@@ -22,7 +21,7 @@ def _priced(surveyed: Survey, slots: int) -> list[int]:
 
 
 def estimated_costs(surveyed: Survey, slots: int) -> list[Cost]:
-    """Dearest first."""
+    """How much longer each text gets, with the hardest hit first."""
     if not (ledger := surveyed.offer.ledger):
         return []
     paid, limits = ledger.after(len(_priced(surveyed, slots))).tolist(), ledger.limits.tolist()
@@ -55,7 +54,9 @@ def limit_verdicts(
         for cost in limited
         if cost.change_percent > (cost.limit or 0) + 0.005
     ]
-    others = ["The limits under `prune` hold, by the estimate."] * bool(limited and not broken)
+    others = []
+    if limited and not broken:
+        others.append("The limits under `prune` hold, by the estimate.")
     for text, change in zip(held_out, changes, strict=True):
         gains = bool(scripts_in("".join(text.lines[:200])) & recipe.donor_scripts)
         failed = broken_limits(text.source, change)
@@ -66,3 +67,18 @@ def limit_verdicts(
         elif any(key.startswith("max_") for key in text.source.model_fields_set):
             others.append(f"{text.name}: its limits would hold.")
     return broken + others, not broken
+
+
+def broken_limits(source: Source, change: TextChange) -> list[str]:
+    if not isinstance(source, Evaluation):
+        return []
+    measured = {
+        "max_tokens_per_word": change.tokens_after / change.words,
+        "max_change_percent": 100 * (change.tokens_after / max(change.tokens_before, 1) - 1),
+        "max_lines_changed": change.lines_changed / change.lines,
+    }
+    return [
+        f"{change.name}: {value:.4g} is above its {key} of {limit:g}"
+        for key, value in measured.items()
+        if (limit := getattr(source, key)) is not None and value > limit
+    ]

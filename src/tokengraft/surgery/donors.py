@@ -11,7 +11,7 @@ from tokengraft.donor.learner import distinct_batches
 from tokengraft.donor.phrases import LineSample
 from tokengraft.errors import InputError
 from tokengraft.measure.rule_cost import rule_warnings
-from tokengraft.progress import Progress
+from tokengraft.progress import Advance, Progress, ignore_progress
 from tokengraft.rechain import Graft, Outcome, revive
 from tokengraft.recipe import Donor
 from tokengraft.surgery.slots import Claim
@@ -29,23 +29,33 @@ class Corpus:
 
     @classmethod
     def cut(
-        cls, counts: WordCounts, pipeline: Pipeline, samples: Sequence[LineSample] = ()
+        cls,
+        counts: WordCounts,
+        pipeline: Pipeline,
+        samples: Sequence[LineSample] = (),
+        advance: Advance = ignore_progress,
     ) -> Self:
-        return cls(
-            counts, distinct_batches(PreTokenizer(pipeline).split(counts.batches())), samples
-        )
+        pre_tokens = PreTokenizer(pipeline).split(counts.batches(), advance)
+        return cls(counts, distinct_batches(pre_tokens), samples)
 
 
 # What was read for `corpus`, `tokenizer` or `words`.
 Supply = Corpus | Vocabulary | Mapping[str, float]
-Giver = LearnedDonor | ReadyMadeDonor
+TokenDonor = LearnedDonor | ReadyMadeDonor
 
 
-def make_giver(
-    key: str, donor: Donor, supply: Supply, host: Vocabulary, progress: Progress
-) -> tuple[Giver, list[str]]:
-    """The donor's tokens as this host can take them, and warnings."""
-    rule = TokenRule(donor.scripts, [token["content"] for token in host.added_tokens], donor.allow)
+def prepare_donor(
+    key: str,
+    donor: Donor,
+    supply: Supply,
+    host: Vocabulary,
+    special_tokens: Sequence[str],
+    progress: Progress,
+) -> tuple[TokenDonor, list[str]]:
+    """The donor as this host can take it, and warnings. `key` is its place in the recipe."""
+    # The engine takes these out of a text first, so a token that holds one would be dead.
+    added = [*(token["content"] for token in host.added_tokens), *special_tokens]
+    rule = TokenRule(donor.scripts, added, donor.allow)
     if isinstance(supply, Corpus):
         learned, warnings = _learned(key, donor, supply, rule, host.pipeline)
         return learned, warnings + rule_warnings(donor, rule, host, supply.pre_tokens)
@@ -86,12 +96,16 @@ def _learned(
             "Check `scripts` and the files."
         )
     share = own / letters.total()
-    scarce = f"{donor.label}: only {share:.1%} of the corpus's letters are in its scripts.{mostly}"
-    return learned, [scarce] * (share < 0.2)
+    warnings = []
+    if share < 0.2:
+        warnings.append(
+            f"{donor.label}: only {share:.1%} of the corpus's letters are in its scripts.{mostly}"
+        )
+    return learned, warnings
 
 
 def make_claim(
-    donor: Donor, giver: Giver, host: Vocabulary, guarded: Sequence[Ragged], progress: Progress
+    donor: Donor, giver: TokenDonor, host: Vocabulary, guarded: Sequence[Ragged], progress: Progress
 ) -> Claim:
     unbuilt = {token for token in host.unbuilt() if giver.rule.is_word(host.texts[token] or b"")}
 
@@ -99,8 +113,8 @@ def make_claim(
         with progress.stage("learn", slots) as advance:
             guard = Guard(vocabulary, guarded)
             given = giver.graft(vocabulary, slots, guard, advance)
-            # New tokens may leave one of those a single merge away. tiktoken and llama.cpp would
-            # make that merge unasked, so it is made here too, and it costs no slot.
+            # With the new tokens, an unbuilt token of the host may be just one merge away. tiktoken
+            # and llama.cpp would make that merge anyway, so add it here too. It costs no slot.
             left = sorted(unbuilt - set(given.revived))
             revival = revive(given.vocabulary, left, 0, giver.rule.owns, guard)
             return given.then(replace(revival, outcomes={}))

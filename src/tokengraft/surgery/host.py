@@ -21,7 +21,7 @@ class Host:
     widened: frozenset[str] = frozenset()  # scripts; `engine` still cuts them as the file does
 
 
-def check_host(name: str, vocabulary: Vocabulary, recipe: Recipe) -> None:
+def check_adaptable(name: str, vocabulary: Vocabulary, recipe: Recipe) -> None:
     if not vocabulary.is_adaptable:
         raise InputError(
             f"{name} is an unsupported host: its BPE marks word ends or continuations "

@@ -11,7 +11,9 @@ from tokengraft.unicode.display import visible
 from tokengraft.vocab import IdPlan, Vocabulary
 
 
-def settle(host: Vocabulary, grown: Vocabulary, pruned: Sequence[int]) -> tuple[Vocabulary, IdPlan]:
+def assign_ids(
+    host: Vocabulary, grown: Vocabulary, pruned: Sequence[int]
+) -> tuple[Vocabulary, IdPlan]:
     """`grown` is the host without `pruned`, and with the new tokens behind its last id.
 
     A spelling that the host had takes its old id again. The others take the freed ids, those of

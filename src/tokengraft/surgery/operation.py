@@ -1,4 +1,4 @@
-"""The operation: a surveyed host and the donors' counts in; vocabulary, ids and findings out."""
+"""The operation: from a surveyed host and the donors' supplies to a new vocabulary."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,12 +9,13 @@ from tokengraft.progress import Progress
 from tokengraft.rechain import Candidate, Graft, Outcome, Role
 from tokengraft.results import DonorReport
 from tokengraft.surgery.budget import check_filled, slots_wanted
-from tokengraft.surgery.donors import Giver, Supply, make_claim, make_giver
+from tokengraft.surgery.donors import Supply, TokenDonor, make_claim, prepare_donor
 from tokengraft.surgery.outcomes import donor_report, shortfall_warnings
-from tokengraft.surgery.slots import Claim, allocate
+from tokengraft.surgery.slots import Allocation, Claim, allocate
 from tokengraft.surgery.survey import Survey
 from tokengraft.unicode.token_rule import leading_fragment
 from tokengraft.validate.promises import Lifts, Surgery
+from tokengraft.vocab import Vocabulary
 
 _MOST_ENTRIES = 100_000
 
@@ -30,68 +31,111 @@ class Operation:
 
 
 def operate(surveyed: Survey, supplies: Sequence[Supply], progress: Progress) -> Operation:
-    host, recipe, offer = surveyed.host.vocabulary, surveyed.recipe, surveyed.offer
-    wanted, specials = slots_wanted(recipe, offer), recipe.special_tokens
-    givers, claims, warnings = make_claims(surveyed, supplies, progress)
-    allocation = allocate(host, offer, wanted, claims)
-    adapted, ids = allocation.vocabulary, allocation.ids
-    check_filled(recipe, offer, len(ids.grafted))
-    (_, *grafts), (special_ids, *by_donor) = allocation.grafts, allocation.by_claim
-    donors = list(map(donor_report, recipe.donors, grafts))
-    warnings += shortfall_warnings(recipe, donors, wanted - len(specials)) if donors else []
-    spent = sorted(ids.pruned & set(surveyed.placeholders))
-    if reused := len(spent) + len(ids.appended) if ids.size >= len(host) else len(specials):
-        warnings.append(
-            f"{reused:,} new tokens have the ids of placeholders or of no token before, so their "
-            "rows in the model may be untrained or missing. `tokengraft embed` gives them a start."
-        )
-    origins = {token: {"role": Role.SPECIAL.value} for token in special_ids} | {
-        token: {"donor": donor.name, "role": entry.role.value}
-        for donor, graft, tokens in zip(donors, grafts, by_donor, strict=True)
-        for token, entry in zip(tokens, graft.entries, strict=True)
-    }
-    shared_leads = [
-        lead
-        for giver, graft in zip(givers, grafts, strict=True)
-        for entry in graft.entries
-        if len(entry.text) < 4 and (lead := leading_fragment(entry.text))
-        if not giver.rule.owns(entry.text)
-    ]
+    recipe, offer = surveyed.recipe, surveyed.offer
+    wanted = slots_wanted(recipe, offer)
+    donors, claims, warnings = make_claims(surveyed, supplies, progress)
+    allocation = allocate(surveyed.host.vocabulary, offer, wanted, claims)
+    check_filled(recipe, offer, len(allocation.ids.grafted))
 
-    def examples(token: int) -> list[str]:
-        return [text for giver in givers for text in giver.examples(adapted.texts[token] or b"")]
-
-    entries = [
-        {word: graft.outcomes[text] for word, text in islice(giver.entries.items(), _MOST_ENTRIES)}
-        if isinstance(giver, ReadyMadeDonor)
-        else {}
-        for giver, graft in zip(givers, grafts, strict=True)
-    ]
-    merges = sum(graft.appended_merges for graft in grafts)
-    lifts = Lifts(recipe.size or len(host), frozenset(spent), specials, surveyed.host.widened)
-    surgery = Surgery(
-        host, adapted, ids, merges, recipe.donor_scripts, lifts, shared_leads, examples
+    grafts = allocation.grafts[1:]  # the first is that of the special tokens
+    reports = list(map(donor_report, recipe.donors, grafts))
+    if reports:
+        warnings += shortfall_warnings(recipe, reports, wanted - len(recipe.special_tokens))
+    surgery = _surgery(surveyed, allocation, donors)
+    return Operation(
+        surgery=surgery,
+        by_donor=allocation.by_claim[1:],
+        origins=_origins(allocation, reports),
+        donors=reports,
+        entries=list(map(_outcomes_of_entries, donors, grafts)),
+        warnings=warnings + _unused_row_warnings(surgery),
     )
-    return Operation(surgery, by_donor, origins, donors, entries, warnings)
 
 
 def make_claims(
     surveyed: Survey, supplies: Sequence[Supply], progress: Progress
-) -> tuple[list[Giver], list[Claim], list[str]]:
-    """The donors; the claims of the special tokens and then of each donor; and warnings."""
+) -> tuple[list[TokenDonor], list[Claim], list[str]]:
+    """Returns the donors, the claims on slots, and warnings. The special tokens claim first."""
     host, recipe = surveyed.host.vocabulary, surveyed.recipe
     specials = recipe.special_tokens
-    entries = [Candidate(spelling.encode(), role=Role.SPECIAL) for spelling in specials]
-    claims = [
-        Claim(
-            lambda v, _: Graft(v.with_special(specials) if specials else v, entries), len(entries)
-        )
-    ]
-    givers, warnings = [], []
-    for number, (donor, supply) in enumerate(zip(recipe.donors, supplies, strict=True)):
-        giver, said = make_giver(f"donors[{number}]", donor, supply, host, progress)
+    donors, claims, warnings = [], [_claim_of_special_tokens(specials)], []
+    for number, (wanted, supply) in enumerate(zip(recipe.donors, supplies, strict=True)):
+        donor, said = prepare_donor(f"donors[{number}]", wanted, supply, host, specials, progress)
         guarded = [*surveyed.guards[number].pre_tokens, *surveyed.template.pre_tokens]
-        givers.append(giver)
-        claims.append(make_claim(donor, giver, host, guarded, progress))
+        donors.append(donor)
+        claims.append(make_claim(wanted, donor, host, guarded, progress))
         warnings += said
-    return givers, claims, warnings
+    return donors, claims, warnings
+
+
+def _claim_of_special_tokens(spellings: Sequence[str]) -> Claim:
+    entries = [Candidate(spelling.encode(), role=Role.SPECIAL) for spelling in spellings]
+
+    def graft(vocabulary: Vocabulary, slots: int) -> Graft:
+        return Graft(vocabulary.with_special(spellings) if spellings else vocabulary, entries)
+
+    return Claim(graft, len(entries))
+
+
+def _surgery(surveyed: Survey, allocation: Allocation, donors: Sequence[TokenDonor]) -> Surgery:
+    """What was done, in the form that the proof checks."""
+    host, recipe, adapted = surveyed.host, surveyed.recipe, allocation.vocabulary
+
+    def examples(token: int) -> list[str]:
+        return [text for donor in donors for text in donor.examples(adapted.texts[token] or b"")]
+
+    return Surgery(
+        host=host.vocabulary,
+        adapted=adapted,
+        ids=allocation.ids,
+        appended_merges=sum(graft.appended_merges for graft in allocation.grafts),
+        scripts=recipe.donor_scripts,
+        lifts=Lifts(
+            size=recipe.size or len(host.vocabulary),
+            placeholders=allocation.ids.pruned.intersection(surveyed.placeholders),
+            special_tokens=recipe.special_tokens,
+            widened=host.widened,
+        ),
+        shared_leads=_shared_leads(donors, allocation.grafts[1:]),
+        examples=examples,
+    )
+
+
+def _shared_leads(donors: Sequence[TokenDonor], grafts: Sequence[Graft]) -> list[bytes]:
+    """New tokens for the first bytes of a character, which other scripts' characters have too."""
+    leads = []
+    for donor, graft in zip(donors, grafts, strict=True):
+        for entry in graft.entries:
+            lead = leading_fragment(entry.text) if len(entry.text) < 4 else b""
+            if lead and not donor.rule.owns(entry.text):
+                leads.append(lead)
+    return leads
+
+
+def _origins(allocation: Allocation, reports: Sequence[DonorReport]) -> dict[int, dict[str, str]]:
+    special_ids, *by_donor = allocation.by_claim
+    origins = {token: {"role": Role.SPECIAL.value} for token in special_ids}
+    for report, graft, tokens in zip(reports, allocation.grafts[1:], by_donor, strict=True):
+        for token, entry in zip(tokens, graft.entries, strict=True):
+            origins[token] = {"donor": report.name, "role": entry.role.value}
+    return origins
+
+
+def _outcomes_of_entries(donor: TokenDonor, graft: Graft) -> dict[str, Outcome]:
+    if not isinstance(donor, ReadyMadeDonor):
+        return {}
+    first = islice(donor.entries.items(), _MOST_ENTRIES)
+    return {word: graft.outcomes[text] for word, text in first}
+
+
+def _unused_row_warnings(surgery: Surgery) -> list[str]:
+    if surgery.ids.size < len(surgery.host):
+        count = len(surgery.lifts.special_tokens)
+    else:
+        count = len(surgery.lifts.placeholders) + len(surgery.ids.appended)
+    if not count:
+        return []
+    return [
+        f"{count:,} new tokens have the ids of placeholders or of no token before, so their "
+        "rows in the model may be untrained or missing. `tokengraft embed` gives them a start."
+    ]

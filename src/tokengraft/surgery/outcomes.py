@@ -73,8 +73,11 @@ def with_entries(
         reason = None if tokens <= 1 else "split-in-context" if outcome in _IN else outcome.value
         entries.append(WordEntry(word, old[row] - old[0], tokens, reason))
     reasons = Counter(entry.reason for entry in entries if entry.reason)
-    warning = (
-        f"{report.name}: {reasons.total():,} of {len(entries):,} entries are still more than one "
-        f"token ({', '.join(f'{count:,} {reason}' for reason, count in reasons.most_common())})."
-    )
-    return replace(report, entries=entries), [warning] * (reasons.total() > _MANY * len(entries))
+    warnings = []
+    if reasons.total() > _MANY * len(entries):
+        tally = ", ".join(f"{count:,} {reason}" for reason, count in reasons.most_common())
+        warnings.append(
+            f"{report.name}: {reasons.total():,} of {len(entries):,} entries are still more than "
+            f"one token ({tally})."
+        )
+    return replace(report, entries=entries), warnings

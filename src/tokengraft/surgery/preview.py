@@ -12,7 +12,7 @@ from tokengraft.recipe.schema import HeldOut
 from tokengraft.results import PlanReport, ScriptOffer, TextChange
 from tokengraft.surgery.budget import slots_asked, slots_wanted
 from tokengraft.surgery.costs import estimated_cost_curve, estimated_costs, limit_verdicts
-from tokengraft.surgery.ids import settle
+from tokengraft.surgery.ids import assign_ids
 from tokengraft.surgery.survey import Survey
 from tokengraft.unicode.scripts import main_script
 from tokengraft.vocab import Engine, Vocabulary
@@ -24,11 +24,11 @@ def blanked(host: Vocabulary, victims: Sequence[int]) -> Vocabulary:
     """The pruned host with unreachable stand-ins in the freed ids, so that no other id moves."""
     fillers = [b"\0unused\0%d" % victim for victim in victims]
     lowest = [float(host.scores.min())] * len(victims)
-    return settle(host, host.without(victims).extended(fillers, scores=lowest), victims)[0]
+    return assign_ids(host, host.without(victims).extended(fillers, scores=lowest), victims)[0]
 
 
 def slots_planned(surveyed: Survey) -> tuple[int, list[str]]:
-    """Like `slots_wanted`, with a warning for its error: the table is what mends that."""
+    """Like `slots_wanted`, but a bad budget is a warning: the plan's table helps to correct it."""
     recipe, offer = surveyed.recipe, surveyed.offer
     try:
         return slots_wanted(recipe, offer), []

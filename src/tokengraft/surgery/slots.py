@@ -7,7 +7,7 @@ from itertools import accumulate, islice
 
 from tokengraft.prune import Offer
 from tokengraft.rechain import Graft
-from tokengraft.surgery.ids import settle
+from tokengraft.surgery.ids import assign_ids
 from tokengraft.vocab import IdPlan, Vocabulary
 
 
@@ -34,8 +34,9 @@ class Allocation:
 def allocate(host: Vocabulary, offer: Offer, slots: int, claims: Sequence[Claim]) -> Allocation:
     """Run the claims on a host that has lost as many tokens as they fill together.
 
-    When they run short the last victims are given back, and all is chained again against that host:
-    first with the same budgets, so that nothing is turned away for lack of room.
+    If the donors fill fewer slots than were freed, the last victims are put back, and the donors
+    run again on that host. The second round keeps their budgets, so that no token is turned away
+    for lack of room. Later rounds hold each donor to what it filled, which ends the loop.
     """
     budget, is_first = slots, True
     while True:
@@ -50,7 +51,7 @@ def allocate(host: Vocabulary, offer: Offer, slots: int, claims: Sequence[Claim]
         if not is_first:  # a donor that ran short keeps what it filled; the others keep their parts
             budget, claims = slots, kept
         is_first = False
-    vocabulary, ids = settle(host, grafts[-1].vocabulary, offer.victims(slots))
+    vocabulary, ids = assign_ids(host, grafts[-1].vocabulary, offer.victims(slots))
     return Allocation(vocabulary, ids, [replace(graft, vocabulary=vocabulary) for graft in grafts])
 
 

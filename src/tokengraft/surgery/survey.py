@@ -2,6 +2,9 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
+
+import numpy as np
 
 from tokengraft.arrays import Ragged
 from tokengraft.progress import Progress
@@ -25,12 +28,12 @@ _GUARDED_WORDS_CHECKED = 20_000  # per source, with the real engine
 
 
 @dataclass(frozen=True, eq=False)
-class Hints:
+class PruningInputs:
     """What was read for a recipe's `prune` and guards."""
 
     guards: Sequence[Sequence[WordCounts]]  # for each donor
     protected: Sequence[WordCounts] = ()
-    used: Collection[int] = ()  # the tokens that the engine found in both
+    used: Collection[int] = ()  # the tokens that the engine found in guarded and protected text
     untrained: Sequence[int] = ()
     grafted: Sequence[int] = ()  # by earlier runs, as their record has it
     usage: Sequence[Usage] = ()
@@ -70,12 +73,12 @@ class Survey:
         ]
 
 
-def survey(host: Host, recipe: Recipe, hints: Hints, progress: Progress) -> Survey:
+def survey(host: Host, recipe: Recipe, inputs: PruningInputs, progress: Progress) -> Survey:
     vocabulary, rules = host.vocabulary, pruning_rules(recipe, host.vocabulary)
     check_special_tokens(host, recipe.special_tokens)
     *guards, wanted = (
         _kept_text(texts, vocabulary.pipeline, progress)
-        for texts in (*hints.guards, hints.protected)
+        for texts in (*inputs.guards, inputs.protected)
     )
     with progress.stage("prune"):
         template = _template_text(list(host.template_texts), vocabulary.pipeline)
@@ -83,11 +86,13 @@ def survey(host: Host, recipe: Recipe, hints: Hints, progress: Progress) -> Surv
         for ids in host.engine.iterate(template.sample + wanted.sample):
             protected[ids] = True
         protected[named_ids(vocabulary, rules.protect, "prune.protect")] = True
-        protected[[*host.named_ids, *hints.used]] = True
+        protected[[*host.named_ids, *inputs.used]] = True
+        kept_words = [*chain(*inputs.guards), *inputs.protected]
+        protected[_added_tokens_in(kept_words, host, recipe)] = True
         dead = judge_tokens(vocabulary, host.engine, thorough=False).deaths if rules.tail else {}
-        grafted = earlier_grafts(vocabulary, hints.grafted)
-        evidence = Evidence(protected, dead, hints.untrained, grafted, hints.usage)
-        free = _placeholders(host, recipe)
+        grafted = earlier_grafts(vocabulary, inputs.grafted)
+        evidence = Evidence(protected, dead, inputs.untrained, grafted, inputs.usage)
+        free = _placeholders(vocabulary, recipe, protected)
         offer = _offer(vocabulary, recipe, evidence, free)
     return Survey(host, recipe, template, guards, evidence, free, offer)
 
@@ -98,15 +103,27 @@ def pruning_rules(recipe: Recipe, host: Vocabulary) -> Prune:
     return recipe.prune.model_copy(update={"least_harm": True}) if implied else recipe.prune
 
 
-def _placeholders(host: Host, recipe: Recipe) -> list[int]:
-    vocabulary, rules, specials = host.vocabulary, recipe.prune, len(recipe.special_tokens)
-    named = {*host.named_ids, *named_ids(vocabulary, rules.protect, "prune.protect")}
-    free = placeholders(vocabulary, rules.reserved, named) if rules.reserved or specials else []
-    return free if rules.reserved else free[:specials]
+def _added_tokens_in(texts: Sequence[WordCounts], host: Host, recipe: Recipe) -> list[int]:
+    """The tokens of the kept words that may hold a placeholder, which pre-tokens never show."""
+    if not (recipe.prune.reserved or recipe.special_tokens):
+        return []
+    starts = {added["content"][:2] for added in host.vocabulary.added_tokens if added["content"]}
+    pattern = "|".join("".join(f"\\x{{{ord(c):x}}}" for c in start) for start in starts)
+    words = [word for text in texts if starts for word in text.matching(pattern).chunks.to_pylist()]
+    return list({token for ids in host.engine.iterate(words) for token in ids})
+
+
+def _placeholders(vocabulary: Vocabulary, recipe: Recipe, protected: np.ndarray) -> list[int]:
+    """Those on offer. Without `reserved`, only as many as there are new special tokens."""
+    reserved, specials = recipe.prune.reserved, len(recipe.special_tokens)
+    if not (reserved or specials):
+        return []
+    free = placeholders(vocabulary, reserved, set(np.flatnonzero(protected).tolist()))
+    return free if reserved else free[:specials]
 
 
 def _offer(vocabulary: Vocabulary, recipe: Recipe, evidence: Evidence, free: list[int]) -> Offer:
-    """Free slots come first: appended ids, then placeholders."""
+    """The rules' offer, with the `free` placeholders before the tokens that cost something."""
     rules, specials = pruning_rules(recipe, vocabulary), len(recipe.special_tokens)
     extra, asked = (recipe.size or len(vocabulary)) - len(vocabulary), slots_asked(recipe)
     needed = None if asked is None else max(asked - extra - len(free), 0)

@@ -19,6 +19,7 @@ def _byte_characters() -> str:
     return "".join(chr(byte if byte in printable else next(spare)) for byte in range(256))
 
 
+MAX_TOKEN_CHARACTERS = 4096
 BYTE_CHARACTERS = _byte_characters()
 FALLBACK_TOKENS = tuple(f"<0x{byte:02X}>" for byte in range(256))
 # Characters outside the alphabet map to one that Latin-1 cannot hold.
@@ -26,6 +27,10 @@ _TO_LATIN1 = [
     BYTE_CHARACTERS.index(chr(point)) if chr(point) in BYTE_CHARACTERS else 0x100
     for point in range(0x144)
 ]
+
+
+def between_spaces(text: bytes, before: bool, after: bool) -> bytes:
+    return (b" " if before else b"") + text + (b" " if after else b"")
 
 
 @dataclass(frozen=True)
@@ -39,13 +44,17 @@ class Alphabet:
     def marks_words(self) -> bool:
         return bool(self.continuation or self.word_end)
 
+    def as_word(self, text: bytes) -> bytes:
+        """A whole word's text, with a space at each end that this alphabet marks."""
+        return between_spaces(text, bool(self.continuation), bool(self.word_end))
+
     def text(self, spelling: str) -> bytes | None:
         """What a token stands for, or None when its spelling is outside the alphabet."""
         if not self.marks_words:
             return self.plain_text(spelling)
         core, starts_word, ends_word = self.strip_affixes(spelling)
         text = self.plain_text(core)
-        return None if text is None else b" " * starts_word + text + b" " * ends_word
+        return None if text is None else between_spaces(text, starts_word, ends_word)
 
     def texts(self, spellings: Sequence[str | None]) -> list[bytes | None]:
         """`text` of each. A byte-level vocabulary is converted in one piece, for speed."""

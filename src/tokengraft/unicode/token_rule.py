@@ -44,18 +44,20 @@ class TokenRule:
     def __init__(
         self, scripts: Iterable[str], added_tokens: Iterable[str] = (), allow: Collection[str] = ()
     ) -> None:
-        self.scripts = frozenset(scripts)
+        self.scripts, self.added_tokens = frozenset(scripts), list(filter(None, added_tokens))
         letters = "".join(c for c in characters_of(self.scripts) if ucd.category(c)[0] != "N")
         own = character_class(letters)
         inside = own + character_class(_JOINERS + _shared_characters(("M", "Lm")))
         signs = "".join(name for name in allow if name != "digits")
-        inside += character_class(signs) + r"\d" * ("digits" in allow)
+        inside += character_class(signs)
+        if "digits" in allow:
+            inside += r"\d"
         spanning = inside + character_class(_shared_characters(("P", "S"))) + " "
         self._own = re.compile(f"[{own}]")
         self._word = re.compile(f"(?: |{_CUT})[{inside}]*{_CUT}")
         self._phrase = re.compile(f"{_CUT}[{spanning}]*{_CUT}")
         # The engine takes an added token out of the text before any merge can run.
-        shadows = [re.escape(t) for t in added_tokens if t and self._phrase.fullmatch(t)]
+        shadows = [re.escape(t) for t in self.added_tokens if self._phrase.fullmatch(t)]
         self._shadow = re.compile("|".join(shadows) or "(?!)")
 
     def is_own(self, character: str) -> bool:

@@ -6,7 +6,7 @@ from itertools import zip_longest
 
 from tokengraft.errors import CheckError
 from tokengraft.formats.loading import LoadedTokenizer
-from tokengraft.formats.priorities import by_priority
+from tokengraft.formats.merge_order import in_merge_order
 from tokengraft.measure.probe import PROBE
 from tokengraft.unicode.display import visible
 from tokengraft.vocab import Engine, Unigram
@@ -23,7 +23,7 @@ def sample_texts(
     Text with an added token is left out, unless the runtime finds those that are not special.
     """
     vocabulary = loaded.vocabulary
-    order = by_priority(vocabulary)
+    order = in_merge_order(vocabulary)
     tokens = [*order[:: -(len(order) // _SAMPLED_TOKENS + 1)], *vocabulary.unbuilt()]
     words = [(vocabulary.texts[t] or b"").decode(errors="ignore").strip() for t in tokens]
     pipeline = vocabulary.pipeline

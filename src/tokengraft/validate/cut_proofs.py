@@ -62,9 +62,13 @@ class CutProofs:
     def _stage_test(self, stage: Mapping[str, Any]) -> Callable[[str, bool], bool] | None:
         kind = stage.get("type")
         if kind == "Metaspace" and stage.get("split", True):
-            return lambda text, continues: (
-                self._alphabet.space in text[not continues :].replace(" ", self._alphabet.space)
-            )
+            mark = self._alphabet.space
+
+            def holds_a_space(text: str, continues: bool) -> bool:
+                inner = text if continues else text[1:]  # a word may start with one
+                return mark in inner.replace(" ", mark)
+
+            return holds_a_space
         if kind == "ByteLevel" and stage.get("use_regex", True):
             return _pattern_test(GPT2, "Isolated", False)
         if kind == "Split" and "Regex" in stage["pattern"]:

@@ -27,6 +27,13 @@ class Reason(StrEnum):
 class Death:
     reason: Reason
     evidence: str
+    part: int | None = None  # for `DEAD_PART`, the id of the part that is never built
+
+    @property
+    def explanation(self) -> str:
+        if self.part is None:
+            return self.evidence
+        return f"{self.evidence} (id {self.part}), never built"
 
 
 def quoted(text: str) -> str:
@@ -43,6 +50,6 @@ def token_finding(
 
 def dead_findings(vocabulary: Vocabulary, deaths: Mapping[int, Death]) -> list[Finding]:
     return [
-        token_finding(vocabulary, token, "dead", death.reason.value, death.evidence)
+        token_finding(vocabulary, token, "dead", death.reason.value, death.explanation)
         for token, death in sorted(deaths.items())
     ]

@@ -1,14 +1,22 @@
-"""What a vocabulary is made of."""
+"""What a vocabulary is made of, and which of its tokens a model is better off without."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+import unicodedataplus as ucd
 
 from tokengraft.results import Coverage, ScriptShare
 from tokengraft.unicode.scripts import main_script
 from tokengraft.vocab import Engine, Vocabulary
 
 _MISSING_SHOWN = 50
+LONG_CHARACTERS = 40
+_GLUED_DIGITS = re.compile(r"\d{4}|\d[^\W\d_]|[^\W\d_]\d")
+_SUSPECT = re.compile("[\0-\x08\x0e-\x1f\x7f-\x9f\ue000-\uf8ff\ufffd\U000f0000-\U0010ffff]")
+# UTF-8 that was once read as Latin-1 or Windows-1252.
+_MOJIBAKE = re.compile("[\xc2\xc3\xd0\xd1][\xa0-\xbf]|\xe2\u20ac")
+_WRITTEN_TOGETHER = frozenset({"Han", "Hiragana", "Katakana", "Hangul", "Bopomofo"})
 
 
 def script_shares(vocabulary: Vocabulary, real_ids: Sequence[int]) -> list[ScriptShare]:
@@ -60,3 +68,25 @@ def coverage(name: str, entries: Sequence[str], vocabulary: Vocabulary, engine: 
     return Coverage(
         name, len(entries), single, round(single / len(entries), 4), missing[:_MISSING_SHOWN]
     )
+
+
+def token_defects(vocabulary: Vocabulary) -> Iterator[tuple[int, str, str]]:
+    """The id, reason and evidence of each defect."""
+    reserved = vocabulary.reserved
+    for token, (spelled, scripts) in enumerate(
+        zip(vocabulary.texts, vocabulary.scripts, strict=True)
+    ):
+        if not spelled or token in reserved:
+            continue
+        text = spelled.decode(errors="ignore")
+        if len(text) > LONG_CHARACTERS and not text.isspace():
+            yield token, "very-long", f"{len(text)} characters"
+        if len(scripts) > 1 and not scripts <= _WRITTEN_TOGETHER:
+            yield token, "junk", f"it mixes {' and '.join(sorted(scripts))}"
+        elif len(text) > 1 and (found := _SUSPECT.search(text)):
+            kind = {"Cc": "control", "Co": "private-use"}.get(ucd.category(found[0]), "replacement")
+            yield token, "junk", f"it holds the {kind} character U+{ord(found[0]):04X}"
+        elif not text.isascii() and _MOJIBAKE.search(text):
+            yield token, "junk", "it looks like UTF-8 that was read in another encoding"
+        if _GLUED_DIGITS.search(text):
+            yield token, "glued-digits", "it joins digits to letters, or more than three digits"

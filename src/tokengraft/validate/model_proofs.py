@@ -58,7 +58,8 @@ class MergeProofs:
             for part in {part for _, *parts in makers for part in parts}:
                 users.setdefault(part, []).append(result)
         found, pending = set[int](), [vocabulary.unknown_id]
-        pending += () if vocabulary.alphabet.byte_level else vocabulary.byte_ids
+        if not vocabulary.alphabet.byte_level:
+            pending += vocabulary.byte_ids
         while pending:
             results = users.pop(pending.pop(), [])
             found.update(results)
@@ -78,8 +79,7 @@ class MergeProofs:
         sound = [maker for maker in makers if built[maker[1]] and built[maker[2]]]
         if not sound:
             part = next(part for part in makers[0][1:] if not built[part])
-            evidence = f"its merge needs {piece_name(vocabulary, part)} (id {part}), never built"
-            return Death(Reason.DEAD_PART, evidence)
+            return Death(Reason.DEAD_PART, f"its merge needs {piece_name(vocabulary, part)}", part)
         rank, left, _ = sound[0]
         head = vocabulary.texts[left] or b""
         if self._has_seam(pieces, len(head)):

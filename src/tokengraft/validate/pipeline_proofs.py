@@ -47,7 +47,9 @@ class PipelineProofs:
 
     @cached_property
     def _character_map(self) -> tuple[frozenset[str], frozenset[str], bool]:
-        """What the normalizer can put out, what it makes of other characters, and if it deletes."""
+        """The characters that the normalizer can put out, those that it makes out of other
+        characters, and whether it deletes any.
+        """
         # Stages that work on the ends of a text add or drop no kind of character.
         inner = [s for s in self._normalizers if s.get("type") not in ("Prepend", "Strip")]
         normalize = Pipeline({"normalizer": {"type": "Sequence", "normalizers": inner}}).normalize
@@ -134,4 +136,4 @@ class PipelineProofs:
 def _points(text: str) -> str:
     """Text with its code points, since a rewritten character often looks the same."""
     points = " ".join(f"{ord(character):04X}" for character in text[:8])
-    return f"{quoted(text)} ({points}{' ...' * (len(text) > 8)})"
+    return f"{quoted(text)} ({points}{' ...' if len(text) > 8 else ''})"

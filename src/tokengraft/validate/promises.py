@@ -21,7 +21,7 @@ _SAMPLED_TOKENS = 4000
 
 @dataclass(frozen=True)
 class Lifts:
-    """How far the recipe lifts the promises."""
+    """The exceptions to the promises that a recipe asks for."""
 
     size: int
     placeholders: frozenset[int] = frozenset()  # the host's ids of those that were spent
@@ -31,7 +31,7 @@ class Lifts:
 
 @dataclass(frozen=True, eq=False)
 class Surgery:
-    """What was done to a host, as the surgeon claims it."""
+    """What an operation claims to have done to a host. `Proof` checks the claim."""
 
     host: Vocabulary
     adapted: Vocabulary
@@ -63,7 +63,8 @@ class Proof:
         self._check_ids()
         self._fail("stable ids", "parts of the pipeline changed", list(self._changed_stages()))
         if not self.failures:
-            # The engine needs no GIL, so the checks overlap. But look-up is off during the first.
+            # The engine needs no GIL, so the checks can run side by side. The first one turns
+            # whole-word look-up off for a while, so with look-up they must take turns.
             checks = [self._check_survivors, self._check_merge_order, self._check_newcomers]
             in_parallel(call, checks, 1 if self.surgery.adapted.looks_up_words else len(checks))
 

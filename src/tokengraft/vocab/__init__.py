@@ -6,7 +6,6 @@ from tokengraft.vocab.engine import Engine, Failed
 from tokengraft.vocab.guard import Guard, tokens_used
 from tokengraft.vocab.id_plan import IdPlan
 from tokengraft.vocab.lattice import ABSENT, Lattice, path_scores
-from tokengraft.vocab.merge_graph import parts_first
 from tokengraft.vocab.pipeline import Pipeline, stages
 from tokengraft.vocab.pretokenize import PreTokenizer
 from tokengraft.vocab.unigram import Unigram

@@ -56,7 +56,7 @@ class Bpe(Vocabulary):
         return np.argsort(np.where(self.graph.built, self.graph.ranks, np.inf), kind="stable")
 
     def indispensable(self) -> list[int]:
-        return []  # the graph keeps a survivor's parts, down to its characters
+        return []  # pruning takes only leaves, so a survivor's parts stay anyway
 
     def loss_costs(self) -> np.ndarray:
         """A merge saves one token each time it fires, and its rank tells how often that was.

@@ -49,7 +49,9 @@ class BpeEncoder:
         ends = bool(alphabet.word_end) and text.endswith(b" ")
         core = text[starts : len(text) - ends]
         units = [BYTE_CHARACTERS[b] for b in core] if alphabet.byte_level else list(core.decode())
-        names = [alphabet.continuation * (i > 0 or not starts) + u for i, u in enumerate(units)]
+        names = [alphabet.continuation + unit for unit in units]
+        if starts and names:
+            names[0] = units[0]
         if ends and names:
             names[-1] += alphabet.word_end
         return [self._ids.get(n, -1 - ord(u)) for n, u in zip(names, units, strict=True)]
@@ -66,7 +68,7 @@ class BpeEncoder:
         return self._merged(self.symbols(texts))[:2]
 
     def joining_rank(self, text: bytes, symbol: int) -> int:
-        """The rank of the merge that joins a text's n-th symbol to the one before, as one must."""
+        """The rank of the merge that joins a text's n-th symbol to its left. There must be one."""
         return int(self._merged(self.symbols(Ragged.of_bytes([text])))[2][symbol])
 
     def _merged(self, symbols: Ragged) -> tuple[Ragged, np.ndarray, np.ndarray]:

@@ -18,6 +18,14 @@ class Failed(list[int]):
     """The ids of a text that the model cannot spell: none, or only those of a part of it."""
 
 
+class RefusedError(InputError):
+    """The tokenizers library cannot load a tokenizer."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(f"{problem} `tokengraft audit` lists what is broken in it.")
+        self.problem = problem
+
+
 def is_panic(error: BaseException) -> bool:
     """A panic in Rust is no `Exception`, and its class cannot be imported."""
     return type(error).__name__ == "PanicException"
@@ -48,10 +56,8 @@ def parse_tokenizer(source: bytes, name: str) -> Tokenizer:
     except (KeyboardInterrupt, SystemExit, MemoryError):
         raise
     except BaseException as error:  # a panic in Rust is no `Exception`
-        raise InputError(
-            f"{name}: the tokenizers library refuses it ({first_line(error)}). "
-            "`tokengraft audit` lists what is broken in it."
-        ) from None
+        problem = f"{name}: the tokenizers library refuses it ({first_line(error)})."
+        raise RefusedError(problem) from None
     return tokenizer
 
 
@@ -155,7 +161,10 @@ class Engine:
 def _wrong_groups(
     model: Any, groups: list[list[str]], ids: Mapping[str, int]
 ) -> Iterator[list[str]]:
-    """Put spellings to the bare model as the words of sentences, which it does on every core."""
+    """The groups in which some spelling does not encode to its own id.
+
+    Each group goes to the bare model as one pre-tokenized sentence, which it encodes on every core.
+    """
     bare = Tokenizer(model)
     for start in range(0, len(groups), _GROUP):
         batch = groups[start : start + _GROUP]

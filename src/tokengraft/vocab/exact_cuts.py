@@ -1,4 +1,7 @@
-"""Where a chunk's shape does not tell how it is cut: at added tokens, and at named letters."""
+"""Cutting the chunks for which the shortcut in `pretokenize` would be wrong.
+
+Those are chunks that may hold an added token, and all chunks where a pattern names single letters.
+"""
 
 import json
 import re
@@ -10,7 +13,7 @@ from tokengraft.vocab.pipeline import Pipeline
 from tokengraft.vocab.widening import unwidened
 
 _CLASSES = re.compile(r"\(\?i?:|\\p\{N\}\{1,3\}|\\[pP]\{\w+\}|\\[sSdDwWrntAz]| \{2,\}")
-_CONTRACTIONS = re.compile(r"'(\[[a-zA-Z]+\]|[a-z])+")  # the caller knows of these
+_CONTRACTIONS = re.compile(r"'(\[[a-zA-Z]+\]|[a-z])+")  # `pretokenize` handles these itself
 
 
 def names_letters(pipeline: Pipeline) -> bool:
@@ -53,10 +56,10 @@ class ExactCutter:
 
     def pre_tokens_in_line(self, chunk: str) -> list[bytes]:
         """Like the pipeline's, once the added tokens are taken out."""
-        context, alphabet = "a" * chunk.startswith(" "), self._alphabet
+        alphabet = self._alphabet
+        context = "a" if chunk.startswith(" ") else ""  # a word for the chunk to follow
         encoding, words = self._tokenizer.encode(context + chunk), dict[int, bytearray]()
         for byte, word, span in zip(encoding.ids, encoding.word_ids, encoding.offsets, strict=True):
             if byte < 256 and span[0] >= len(context):
                 words.setdefault(word, bytearray()).append(byte)
-        before, after = b" " * bool(alphabet.continuation), b" " * bool(alphabet.word_end)
-        return [before + (alphabet.plain_text(w.decode()) or b"") + after for w in words.values()]
+        return [alphabet.as_word(alphabet.plain_text(w.decode()) or b"") for w in words.values()]

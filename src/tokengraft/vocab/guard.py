@@ -45,7 +45,10 @@ def tokens_used(vocabulary: Vocabulary, batches: Sequence[Ragged]) -> np.ndarray
 
 
 class Guard:
-    """No new merge ever fires in guarded text, so its pairs of neighbours are found once."""
+    """Tells whether a new token would change guarded text.
+
+    No new merge ever fires in that text, so its pairs of neighbouring tokens are found only once.
+    """
 
     def __init__(self, vocabulary: Vocabulary, pre_tokens: Sequence[Ragged] = ()) -> None:
         self._vocabulary, self._pre_tokens = vocabulary, pre_tokens

@@ -15,7 +15,8 @@ import numpy as np
 if TYPE_CHECKING:
     import networkx as nx
 
-_IDS = 1 << 23  # a heap of plain numbers is several times quicker than one of pairs
+# A heap entry is `price * _IDS + token`: plain numbers compare several times quicker than pairs.
+_IDS = 1 << 23
 _NO_ATTRIBUTES: dict[str, Any] = {}
 
 
@@ -39,21 +40,15 @@ def part_graph(tokens: np.ndarray, parts: np.ndarray) -> Iterator["nx.DiGraph[in
         graph.clear()  # its views refer to it, so it would wait for the garbage collector
 
 
-def parts_first(tokens: np.ndarray, parts: np.ndarray) -> list[int]:
-    """The tokens, each after its own parts, and otherwise lowest first."""
-    import networkx as nx
-
-    with part_graph(tokens, parts) as graph:
-        return list(nx.lexicographical_topological_sort(graph))
-
-
 @dataclass(frozen=True, eq=False)
 class MergeGraph:
-    """A path through the merge list is not enough: after `a b`, `b c`, `a bc`, the token `abc` has
+    """Which tokens the merges build from their own text, and from which two parts.
+
+    A path through the merge list is not enough: after `a b`, `b c`, `a bc`, the token `abc` has
     a path and is never built.
     """
 
-    built: np.ndarray
+    built: np.ndarray  # for each id, whether encoding its text gives that one token
     ranks: np.ndarray  # of the merge that completes each token, or -1
     parts: np.ndarray  # that merge's left and right, or -1
 
@@ -71,7 +66,7 @@ class MergeGraph:
         return total
 
     def with_parts(self, tokens: np.ndarray) -> np.ndarray:
-        """A mask of tokens, widened to all that they stand on."""
+        """A mask of tokens, extended to their parts, the parts of those, and so on."""
         closed, frontier = tokens.copy(), np.flatnonzero(tokens)
         while len(frontier):
             parts = np.unique(self.parts[frontier])
@@ -80,11 +75,14 @@ class MergeGraph:
         return closed
 
     def build_order(self, tokens: Iterable[int]) -> list[int]:
-        """These tokens and all that they stand on, each after its own parts."""
+        """These tokens and all that they are built from, each after its own parts."""
+        import networkx as nx
+
         wanted = np.zeros_like(self.built)
         wanted[list(tokens)] = True
         needed = np.flatnonzero(self.with_parts(wanted))
-        return parts_first(needed, self.parts[needed])
+        with part_graph(needed, self.parts[needed]) as graph:
+            return list(nx.lexicographical_topological_sort(graph))
 
     def falls_with(self, token: int, among: Iterable[int]) -> list[int]:
         """The tokens whose derivations use this one. `among` holds at least all of those."""
@@ -99,7 +97,7 @@ class MergeGraph:
     ) -> Iterator[int]:
         """Remove the cheapest leaf of the `spare` tokens that `take` accepts, again and again.
 
-        A leaf is a token that no remaining one stands on, so its parts may become leaves in turn.
+        A leaf is a token that is a part of no remaining token. Its parts may become leaves in turn.
         A price may rise as others are taken, but not fall.
         """
         tokens = np.flatnonzero(~self.with_parts(~spare))

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from tokengraft.arrays import Ragged
 from tokengraft.unicode.alphabet import Alphabet
+from tokengraft.vocab.backtracking import backtracks_endlessly
 from tokengraft.vocab.engine import is_panic, panic_refusal, parse_tokenizer
-from tokengraft.vocab.runaway import runs_away
 
 Stage = Mapping[str, Any]
 Result = TypeVar("Result")
@@ -29,7 +29,7 @@ def stages(component: Stage | None) -> Iterator[Stage]:
 
 @dataclass(frozen=True, eq=False)
 class Pipeline:
-    """It normalizes and cuts text with the real engine, without the cost of loading a model."""
+    """Normalizes and cuts text with the real engine, without the cost of loading a vocabulary."""
 
     settings: Mapping[str, Any]  # as tokenizer.json has them
 
@@ -47,7 +47,7 @@ class Pipeline:
 
     @property
     def options(self) -> Mapping[str, Any]:
-        """Those of the model."""
+        """The settings of the model, such as its unknown token."""
         return self.settings.get("model") or {}
 
     @property
@@ -99,11 +99,11 @@ class Pipeline:
         tokenizer = parse_tokenizer(json.dumps(spec).encode(), "the pipeline")
         return tokenizer.normalizer, tokenizer.pre_tokenizer
 
-    def runaway_pattern(self) -> str | None:
+    def backtracking_pattern(self) -> str | None:
         """One of its regular expressions that backtracks without end, if there is any."""
         settings = [step.get("pattern") for step in (*self.normalizers, *self.splitters)]
         patterns = (each.get("Regex") for each in settings if isinstance(each, dict))
-        return next((p for p in patterns if isinstance(p, str) and runs_away(p)), None)
+        return next((p for p in patterns if isinstance(p, str) and backtracks_endlessly(p)), None)
 
     def normalize(self, text: str) -> str:
         return text if self._front[0] is None else _run(self._front[0].normalize_str, text)
@@ -119,10 +119,7 @@ class Pipeline:
         """The pre-tokens of a text, as text. Marked alphabets show where words start and end."""
         alphabet = self.alphabet
         texts = [alphabet.plain_text(piece) or b"" for piece in self.spellings(text)]
-        if not alphabet.marks_words:
-            return texts
-        before, after = b" " * bool(alphabet.continuation), b" " * bool(alphabet.word_end)
-        return [before + piece + after for piece in texts]
+        return list(map(alphabet.as_word, texts)) if alphabet.marks_words else texts
 
     def pre_token_rows(self, texts: Iterable[str]) -> Ragged:
         return Ragged.of_bytes([piece for text in texts for piece in self.pre_tokens(text)])

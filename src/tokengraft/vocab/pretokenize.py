@@ -6,7 +6,7 @@ asked once per shape. Chunks that it might rewrite or tell apart are put to it o
 """
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from itertools import chain
 
@@ -38,11 +38,15 @@ class PreTokenizer:
         self._asking = threading.Lock()
         self._cuts: dict[bytes, Cuts | None] = {}
 
-    def split(self, batches: Iterable[Weighted]) -> list[Weighted]:
+    def split(
+        self, batches: Iterable[Weighted], advance: Callable[[float], None] | None = None
+    ) -> list[Weighted]:
         """Batches of pre-tokens as text, each with the weight of the chunk it came from."""
 
         def weighted(batch: Weighted) -> Weighted:
             pre_tokens, origins = self.split_chunks(batch[0])
+            if advance:
+                advance(len(batch[0]))
             return pre_tokens, batch[1][origins]
 
         return in_parallel(weighted, batches, _THREADS)

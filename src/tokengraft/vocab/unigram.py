@@ -29,14 +29,18 @@ class Unigram(Vocabulary):
         return costs
 
     def indispensable(self) -> list[int]:
-        """The lowest score sets an unknown's. And some pieces hold a character that has none."""
+        """The piece with the lowest score, from which the engine derives the unknown token's score,
+        and the pieces that hold a character with no piece of its own.
+        """
         texts = [] if self.spells_in_bytes else [(text or b"").decode() for text in self.texts]
         characters = {text for text in texts if len(text) == 1}
         alone = [index for index, text in enumerate(texts) if not characters.issuperset(text)]
         return [int(np.argmin(self.scores)), *alone]
 
     def fitted_scores(self, texts: Sequence[bytes], wished: Sequence[float | None]) -> np.ndarray:
-        """A score must beat all other ways to spell its piece, and let no path beat a live one."""
+        """Each new piece must outscore every other way to spell its text. It must also stay low
+        enough that no path through it outscores a token that is live now.
+        """
         size = len(self)
         floor, usual = self.score_range()
         lattice = self.lattice(texts)

@@ -67,7 +67,7 @@ class Vocabulary(ABC):
 
     @abstractmethod
     def loss_costs(self) -> np.ndarray:
-        """Extra tokens per unit of text without each token, once all that stand on it are gone."""
+        """How much longer text gets without each token, once those built from it are gone."""
 
     @abstractmethod
     def indispensable(self) -> list[int]:
@@ -87,7 +87,7 @@ class Vocabulary(ABC):
         return self.lattice().split(texts, self.scores, whole=False)
 
     def by_frequency(self) -> np.ndarray:
-        """The ids, from the token that training met most often."""
+        """The ids, with the token that was most frequent in training first."""
         return np.argsort(-self.scores, kind="stable")
 
     def fitted_scores(self, texts: Sequence[bytes], wished: Sequence[float | None]) -> np.ndarray:

@@ -56,7 +56,8 @@ def widened(pipeline: Pipeline, scripts: Iterable[str], phrases: bool) -> Pipeli
     for stage in pipeline.splitters:
         if stage["type"] == "ByteLevel" and stage.get("use_regex", True):
             # At its new place, the stage would put a space before every piece.
-            steps += [_PREFIX_SPACE] * bool(stage.get("add_prefix_space"))
+            if stage.get("add_prefix_space"):
+                steps.append(_PREFIX_SPACE)
             split = {"type": "Split", "pattern": {"Regex": first + split_patterns.GPT2}}
             steps.append({**split, "behavior": "Isolated", "invert": False})
             stage = {**stage, "use_regex": False, "add_prefix_space": False}

@@ -14,7 +14,8 @@ from tokengraft.words.wordfreq_lists import as_written, list_code
 NOMINAL_WORDS = 10_000_000  # the size of a list that gives only relative frequencies
 # Below this a list is full of typos and foreign words, among them those of the donor's relatives.
 GUARDED_FREQUENCY = 1e-7
-# Of a kept language's words: as they mostly stand (60,000 in English), in any case, and quoted.
+# The least frequency at which a kept language's word is protected: in its usual forms (some 60,000
+# words in English), in any letter case, and after a quotation mark.
 _KEPT, _KEPT_IN_ANY_CASE, _KEPT_QUOTED = 3e-7, 3e-6, 3e-5
 _HYPHENATED = 1e-7  # the least frequency of a form that is also taken with a hyphen
 _RESOLUTION = 10_000  # keeps rare words' rare forms above zero in whole numbers

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from tokengraft.unicode.display import visible
+from tokengraft.words.chunking import MAX_CHUNK_BYTES
 from tokengraft.words.counts import WordCounts
 
 _COMMON = 0.001  # of all words
@@ -61,6 +62,17 @@ def entry_warnings(entries: Iterable[str]) -> list[str]:
     return [
         f"{len(odd):,} of its entries, such as '{visible(odd[0][:40])}', have decomposed letters "
         "or no-break spaces, and match only text that has them too. Normalize the list to NFC."
+    ]
+
+
+def length_warnings(entries: Iterable[str]) -> list[str]:
+    words = (word for entry in entries for word in entry.split())
+    long = [word for word in words if len(word.encode()) >= MAX_CHUNK_BYTES]
+    if not long:
+        return []
+    return [
+        f"{len(long):,} of its words, such as '{visible(long[0][:40])}…', have {MAX_CHUNK_BYTES} "
+        "bytes or more, and are left out."
     ]
 
 

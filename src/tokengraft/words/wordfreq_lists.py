@@ -8,7 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tokengraft.errors import InputError
 from tokengraft.unicode.languages import LIST_CODES
+from tokengraft.unicode.scripts import resolve_script
 
 Listed = tuple[pa.Array, np.ndarray]  # words and their frequencies
 Spellings = Sequence[tuple[Callable[[str], str], float]]  # each with its share of a word's uses
@@ -68,6 +70,17 @@ def list_for(language: str, script: str) -> str | None:
     return code if is_in_script else None
 
 
+def scripts_and_list(language: str) -> tuple[tuple[str, ...], str | None]:
+    """A language's scripts, and the code of its wordfreq list if that is in those scripts."""
+    import langcodes
+
+    tag = langcodes.Language.get(language) if langcodes.tag_is_valid(language) else None
+    if tag is None or not tag.language:
+        raise InputError(f"'{language}' is not a language code. Use one such as uk, hi or sr-Latn.")
+    script = tag.maximize().script or "Latn"
+    return resolve_script(script), list_for(tag.language, script)
+
+
 def wordfreq_warnings(language: str, every_form: bool = False) -> list[str]:
     """How a list still differs from the language as people write it."""
     code, *rest = _subtags(language)
@@ -82,7 +95,10 @@ def as_written(listed: Listed, language: str) -> Listed:
     listed = _respelled(listed, "'", [(_replacing("'", m), share) for m, share in marks.items()])
     # Case folding turns Greek's final sigma into a medial one, and takes ΐ apart.
     words = pc.replace_substring_regex(listed[0], "σ$", "ς")
-    listed = (pc.utf8_normalize(words, "NFC") if code == "el" else words, listed[1])
+    if code == "el":  # not by pyarrow, whose NFC decomposes letters before version 26
+        composed = [unicodedata.normalize("NFC", word) for word in words.to_pylist()]
+        words = pa.array(composed, pa.large_string())
+    listed = (words, listed[1])
     if code in ("bn", "hi"):  # NFC takes a letter with a dot apart, which many keyboards do not
         return _respelled(listed, "[\u093c\u09bc]", [(_with_dotted_letters, 0.5), (str, 0.5)])
     if code == "de":

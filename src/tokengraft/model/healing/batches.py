@@ -6,9 +6,9 @@ from itertools import chain
 import torch
 
 from tokengraft.measure.probe import PROBE
-from tokengraft.model.loading import longest_context
 from tokengraft.model.memory import checkpoint_activations, free_bytes
 from tokengraft.model.network import Network
+from tokengraft.model.torch_loading import longest_context
 from tokengraft.vocab import Engine
 
 _CPU_SHAPE, _GPU_SHAPE = (4, 96), (16, 256)

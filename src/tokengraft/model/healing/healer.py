@@ -16,12 +16,12 @@ from tokengraft.model.healing.batches import fit_batches, other_text
 from tokengraft.model.healing.distilling import Distiller
 from tokengraft.model.healing.head import Head, States
 from tokengraft.model.healing.job import Job
+from tokengraft.model.healing.output_initialisation import Geometry, closed_form
 from tokengraft.model.healing.rows import Rows, RowsOf
 from tokengraft.model.healing.teacher import Lesson
 from tokengraft.model.healing.text import BREAK
-from tokengraft.model.healing.writing import Geometry, closed_form
-from tokengraft.model.loading import longest_context
 from tokengraft.model.network import Network, Tokens
+from tokengraft.model.torch_loading import longest_context
 
 NATS_PER_ERROR = 3.0  # what a unit of the hidden states' relative error costs a token, roughly
 _HELD_OUT_BATCHES = 5

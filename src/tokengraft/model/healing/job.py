@@ -10,7 +10,7 @@ from tokengraft.formats.changes import Changes
 from tokengraft.formats.checkpoint import Checkpoint
 from tokengraft.formats.loading import LoadedTokenizer
 from tokengraft.model.healing.teacher import Teacher, lost_share
-from tokengraft.model.healing.text import Text
+from tokengraft.model.healing.text import TrainingText
 from tokengraft.model.kinds import model_kind
 from tokengraft.vocab import Vocabulary
 
@@ -52,7 +52,7 @@ class Job:
     tokenizer: LoadedTokenizer
     changes: Changes
     options: Options
-    text: Text
+    text: TrainingText
     teacher: Teacher
     pieces: Mapping[int, Sequence[int]]  # of each trained token, in surviving tokens
     unknown: frozenset[int]  # new tokens that the host spelled as unknown
@@ -67,7 +67,11 @@ def plan_job(
     lines: Sequence[str],
     options: Options,
 ) -> Job:
-    vocabulary, new, text = tokenizer.vocabulary, list(changes.pieces), Text(lines, tokenizer)
+    vocabulary, new, text = (
+        tokenizer.vocabulary,
+        list(changes.pieces),
+        TrainingText(lines, tokenizer),
+    )
     if not text.counts[new].any():
         raise InputError("The corpus uses none of the new tokens. Give text in their language.")
     teacher, unknown_id = Teacher.of_survivors(vocabulary, new), vocabulary.unknown_id
@@ -116,4 +120,4 @@ def _stages(
         return {"next-token": 1.0}, [f"Trained by next-token loss alone. {why}"]
     mixes = loss == "auto" and kind == "causal"
     stages = {"distil": _DISTIL_SHARE, "next-token": 1.0} if mixes else {"distil": 1.0}
-    return stages, [missing] * (lost > _SOME_LOST)
+    return stages, [missing] if lost > _SOME_LOST else []

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tokengraft.model.healing.changes import Pieces
+from tokengraft.model.healing.deltas import Pieces
 from tokengraft.model.network import Network, Tokens
 
 RowsOf = Callable[[Tensor], Tensor]  # from slots, which number the trained rows

@@ -44,7 +44,7 @@ def train_rows(
             f"{checkpoint.name} has no new rows, so it needs no `heal`. Use it as it is."
         )
     require_torch("`heal`")
-    from tokengraft.model import loading
+    from tokengraft.model import torch_loading as loading
     from tokengraft.model.healing.healer import Healer
     from tokengraft.model.healing.training import Training
     from tokengraft.model.network import Network
@@ -79,10 +79,11 @@ def train_rows(
         with progress.stage("heal", 1.0) as advance:
             training.go(advance)
     untied = was_tied and not network.tied
-    warnings = [f"Resumed after {resumed:,} tokens."] * bool(resumed) + job.warnings
-    warnings += ["--untie changes nothing: the model has a head of its own."] * (
-        options.untie and not untied
-    )
+    warnings = list(job.warnings)
+    if resumed:
+        warnings.insert(0, f"Resumed after {resumed:,} tokens.")
+    if options.untie and not untied:
+        warnings.append("--untie changes nothing: the model has a head of its own.")
     ids = np.array(list(job.pieces) if training.run.kept else [], dtype=int)
     report = _report(job, training, output, str(place), untied, warnings)
     return HealedRows(ids, healer.rows.values, untied), report

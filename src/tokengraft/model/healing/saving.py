@@ -9,7 +9,12 @@ import numpy as np
 
 from tokengraft.files import dump_json, read_json, write_files
 from tokengraft.formats.checkpoint import INDEX_ENDING, Checkpoint
-from tokengraft.formats.shard import MAX_HEADER_BYTES, Tensor, copy_with_twin, read_header
+from tokengraft.formats.safetensors_file import (
+    MAX_HEADER_BYTES,
+    StoredTensor,
+    copy_with_twin,
+    read_tensors,
+)
 from tokengraft.model.embedding import EMBEDDING, read_embedding
 from tokengraft.model.kinds import model_kind
 from tokengraft.model.token_tensors import is_copy, is_input, own_heads, token_tensors
@@ -41,7 +46,7 @@ def write_healed(
         sides |= {} if heads else {_add_head(checkpoint, tensors[0], folder): "output"}
         _declare_untied(folder)
     for file in {tensor.file for tensor in tensors}:
-        for tensor in (tensor for tensor in read_header(folder / file) if tensor.name in sides):
+        for tensor in (tensor for tensor in read_tensors(folder / file) if tensor.name in sides):
             for block in (slice(at, at + _BLOCK_ROWS) for at in range(0, len(ids), _BLOCK_ROWS)):
                 tensor.write_rows(folder, ids[block], healed.values(sides[tensor.name], block))
     record = read_embedding(folder)
@@ -51,7 +56,7 @@ def write_healed(
         write_files(folder, {EMBEDDING: dump_json(record | {"healed_survivor_ids": survivors})})
 
 
-def _add_head(checkpoint: Checkpoint, embedding: Tensor, folder: Path) -> str:
+def _add_head(checkpoint: Checkpoint, embedding: StoredTensor, folder: Path) -> str:
     """A copy of the embedding in the same shard, under the name that transformers looks for."""
     prefix = "language_model." * embedding.name.startswith("language_model.model.")
     name = prefix + ("embed_out.weight" if "embed_in." in embedding.name else "lm_head.weight")

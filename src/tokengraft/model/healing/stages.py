@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tokengraft.model.healing.changes import Change, Rates
+from tokengraft.model.healing.deltas import Delta, Rates
 from tokengraft.model.healing.healer import Healer
 from tokengraft.model.healing.rows import RowsOf
 from tokengraft.model.healing.teacher import Lesson
@@ -25,8 +25,8 @@ _STEPS_IN_DRAW = 32
 _OTHER_STATES = 64
 
 
-class Stage(ABC):
-    changes: dict[str, Change]
+class TrainingStage(ABC):
+    changes: dict[str, Delta]
 
     def __init__(self, healer: Healer, is_first: bool) -> None:
         self._healer, self._rows = healer, healer.rows
@@ -55,12 +55,12 @@ class Stage(ABC):
         return given + self._healer.geometry.seen_by_head(self._closed(slots) - given)
 
 
-class Distil(Stage):
+class Distil(TrainingStage):
     def __init__(self, healer: Healer, is_first: bool) -> None:
         super().__init__(healer, is_first)
         rates = _DISTILLED if healer.network.head else _ENCODED
         senses = [healer.senses] if healer.senses else []
-        self._change = Change(self._rows.pieces, self._rows.input_basis(), rates, True, *senses)
+        self._change = Delta(self._rows.pieces, self._rows.input_basis(), rates, True, *senses)
         self.changes = {"input": self._change}
         job, self._drawn = healer.job, dict[int, list[Lesson]]()
         self._snippets = healer.text.around(np.array([*job.changes.pieces.keys() - job.unknown]))
@@ -106,13 +106,13 @@ class Distil(Stage):
         return loss, ids
 
 
-class NextToken(Stage):
+class NextToken(TrainingStage):
     def __init__(self, healer: Healer, is_first: bool) -> None:
         super().__init__(healer, is_first)
         rows, basis = self._rows, healer.geometry.basis(self._rows.rank, _CONSTANT_STEP)
-        self.changes = {"output": Change(rows.pieces, basis, _WRITTEN, sparse=False)}
+        self.changes = {"output": Delta(rows.pieces, basis, _WRITTEN, sparse=False)}
         if not self._tied:
-            self.changes["input"] = Change(rows.pieces, rows.input_basis(), _READ, sparse=True)
+            self.changes["input"] = Delta(rows.pieces, rows.input_basis(), _READ, sparse=True)
         if len(rows.blocks) == 1:  # few enough to keep
             kept = [start(rows.blocks[0]) for start in self._starts]
             self._starts = [each.__getitem__ for each in kept]
@@ -142,4 +142,4 @@ class NextToken(Stage):
         return on_corpus + elsewhere - elsewhere.detach(), ids
 
 
-STAGES: dict[str, type[Stage]] = {"distil": Distil, "next-token": NextToken}
+STAGES: dict[str, type[TrainingStage]] = {"distil": Distil, "next-token": NextToken}

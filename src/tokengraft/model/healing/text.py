@@ -45,7 +45,7 @@ def training_lines(corpus: Sequence[Source]) -> list[str]:
     return lines
 
 
-class Text:
+class TrainingText:
     """Lines to train on and a few that are held out, as batches that depend on a number alone."""
 
     def __init__(self, lines: Sequence[str], tokenizer: LoadedTokenizer) -> None:

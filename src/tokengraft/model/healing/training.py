@@ -8,10 +8,10 @@ from functools import partial
 import numpy as np
 import torch
 
-from tokengraft.model.healing.changes import groups_of
+from tokengraft.model.healing.deltas import groups_of
+from tokengraft.model.healing.encoder_initialisation import MeaningRegression
 from tokengraft.model.healing.healer import Healer
-from tokengraft.model.healing.senses import Senses
-from tokengraft.model.healing.stages import STAGES, Stage
+from tokengraft.model.healing.stages import STAGES, TrainingStage
 from tokengraft.model.healing.state import Budget, Run, StateFile
 from tokengraft.progress import Advance
 
@@ -94,13 +94,13 @@ class Training:
         """The time comes out of the budget, once."""
         run, budget, started = self.run, self._budget, time.monotonic()
         seconds = 60 * (budget.minutes * _SHARE_FOR_SENSES if budget.minutes else 1)
-        self._healer.senses = senses = Senses(self._healer, run.sense_rounds, seconds)
+        self._healer.senses = senses = MeaningRegression(self._healer, run.sense_rounds, seconds)
         if not run.sense_rounds:
             spent, run.sense_rounds = budget.spent(run), senses.rounds
             run.seconds += min(time.monotonic() - started, 2 * seconds)
             advance(budget.spent(run) - spent)
 
-    def _train(self, stage: Stage, start: float, end: float, advance: Advance) -> None:
+    def _train(self, stage: TrainingStage, start: float, end: float, advance: Advance) -> None:
         run, budget, saved_at = self.run, self._budget, time.monotonic()
         try:
             while (spent := budget.spent(run)) < end or not (run.stage_steps or spent >= 1):
@@ -121,7 +121,7 @@ class Training:
             self._save(stage)
             raise
 
-    def _save(self, stage: Stage) -> None:
+    def _save(self, stage: TrainingStage) -> None:
         values = sum(p.numel() for change in stage.changes.values() for p in change.parameters())
         is_small = values < _MOST_VALUES_WITH_MOMENTS
         tensors = {"seen": torch.from_numpy(self.seen)}
@@ -129,7 +129,7 @@ class Training:
             tensors |= {f"{side}:{name}": value for name, value in change.state(is_small).items()}
         self._steps_file.save(tensors, self.run)
 
-    def _restore(self, stage: Stage) -> None:
+    def _restore(self, stage: TrainingStage) -> None:
         tensors = self._steps_file.tensors()
         self.seen |= tensors["seen"].numpy()
         for side, change in stage.changes.items():

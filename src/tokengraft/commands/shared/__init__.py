@@ -1,1 +1,0 @@
-"""Reading and writing that several commands share."""

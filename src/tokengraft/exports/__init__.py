@@ -1,0 +1,1 @@
+"""`export`: a tokenizer written for another runtime, and checked in that runtime."""

@@ -1,0 +1,1 @@
+"""Reads what a recipe names, and turns it into the values that `surgery` takes."""

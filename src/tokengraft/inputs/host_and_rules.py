@@ -1,0 +1,80 @@
+"""Reading a recipe's host, and all that decides which of its tokens may go."""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from tokengraft.corpus.kept_text import read_kept
+from tokengraft.corpus.mixture import CorpusReader
+from tokengraft.corpus.notes import Notes
+from tokengraft.formats.changes import grafted_ids
+from tokengraft.formats.chat_template import fixed_texts
+from tokengraft.formats.config_ids import meaningful_ids
+from tokengraft.formats.loading import LoadedTokenizer, load_tokenizer
+from tokengraft.inputs.language_usage import care_usage, language_usage
+from tokengraft.inputs.sampling import sample_words
+from tokengraft.model.untrained import untrained_tokens
+from tokengraft.progress import Progress
+from tokengraft.recipe import Recipe, Source
+from tokengraft.recipe.python_values import given
+from tokengraft.surgery.host import Host, check_adaptable
+from tokengraft.surgery.survey import PruningInputs, Survey, pruning_rules, survey
+from tokengraft.surgery.word_cuts import Widened, check_guards, widen
+from tokengraft.words.counts import WordCounts
+from tokengraft.words.forms import kept_words
+
+
+def open_host(recipe: Recipe, progress: Progress) -> LoadedTokenizer:
+    with progress.stage("read host"):
+        loaded = load_tokenizer(given(recipe.host), recipe.pattern)
+    check_adaptable(loaded.name, loaded.vocabulary, recipe)
+    return loaded
+
+
+def read_widening(recipe: Recipe, loaded: LoadedTokenizer, reader: CorpusReader) -> Widened:
+    return widen(loaded.vocabulary.pipeline, recipe, partial(sample_words, reader=reader))
+
+
+def read_survey(
+    recipe: Recipe,
+    loaded: LoadedTokenizer,
+    wide: Widened,
+    reader: CorpusReader,
+    estimate: bool = False,
+) -> tuple[Survey, Notes]:
+    """With `estimate`, the languages' usage is read even if it does not steer the pruning."""
+    rules = pruning_rules(recipe, loaded.vocabulary)
+    untrained = untrained_tokens(recipe.model or "", loaded) if rules.untrained else []
+    usage = language_usage(loaded, reader) if estimate or rules.least_harm else []
+    with reader.progress.stage("read host"):
+        host = _host(loaded, wide)
+    cared, notes = care_usage(rules.care, host, reader)
+    notes, used = Notes(loaded.hashes) + notes, set[int]()
+
+    def kept_text(source: Source) -> WordCounts:
+        nonlocal notes
+        words, tokens, its_notes = read_kept(source, reader, host.engine)
+        used.update(tokens)
+        notes += its_notes
+        return words
+
+    inputs = PruningInputs(
+        guards=[list(map(kept_text, donor.guard)) for donor in recipe.donors],
+        protected=[*map(kept_text, rules.protect_text), *map(kept_words, rules.keep_languages)],
+        used=used,
+        untrained=untrained,
+        grafted=grafted_ids(loaded.changes, loaded.vocabulary),
+        usage=[*usage, *cared],
+    )
+    surveyed = survey(host, recipe, inputs, reader.progress)
+    if wide.scripts:
+        guarded = (word for guard in surveyed.guards for word in guard.sample)
+        check_guards(loaded.vocabulary.pipeline, wide.pipeline, guarded)
+    return surveyed, notes + Notes(warnings=wide.warnings)
+
+
+def _host(loaded: LoadedTokenizer, wide: Widened) -> Host:
+    vocabulary, side_files = loaded.vocabulary.behind(wide.pipeline), loaded.side_files
+    with ThreadPoolExecutor(1) as pool:  # templates are rendered in another process meanwhile
+        texts = pool.submit(fixed_texts, side_files.chat_templates, side_files.named_tokens)
+        named = meaningful_ids(side_files, vocabulary)
+        return Host(loaded.name, vocabulary, loaded.engine, named, texts.result(), wide.scripts)

@@ -1,0 +1,76 @@
+"""Everything that a recipe names, read in the order that reports a mistake soonest."""
+
+import os
+from concurrent.futures import Future
+from dataclasses import dataclass
+from pathlib import Path
+
+from tokengraft.corpus.mixture import CorpusReader
+from tokengraft.corpus.notes import Notes
+from tokengraft.corpus.reading import read_held_out
+from tokengraft.corpus.sources import source_paths
+from tokengraft.files import OutputFolder, expand_all
+from tokengraft.files.remote import is_remote
+from tokengraft.formats.loading import LoadedTokenizer, tokenizer_paths
+from tokengraft.inputs.host_and_rules import open_host, read_survey, read_widening
+from tokengraft.inputs.supplies import reading_ahead
+from tokengraft.model.adaptation import check_recipe_model
+from tokengraft.recipe import Recipe
+from tokengraft.recipe.schema import HeldOut
+from tokengraft.surgery.budget import slots_wanted
+from tokengraft.surgery.donors import Supply
+from tokengraft.surgery.survey import Survey
+from tokengraft.vocab import Pipeline
+
+
+@dataclass(frozen=True, eq=False)
+class RecipeInputs:
+    host: LoadedTokenizer
+    surveyed: Survey
+    supplies: list[Supply]  # one for each donor
+    held_out: list[HeldOut]
+    model_folder: Path | None
+    paths: list[Path]  # the local files that were read, which an output must not replace
+    notes: Notes
+
+
+def read_recipe_inputs(
+    recipe: Recipe, reader: CorpusReader, output: OutputFolder | None
+) -> RecipeInputs:
+    """`output` is where the result is meant to go. It is checked before any long work."""
+    paths = recipe_paths(recipe)
+    if output:
+        output.reading(*paths).check()
+    held_out = read_held_out(recipe.evaluate)
+    pipeline = Future[Pipeline]()
+    with reading_ahead(recipe.donors, reader, pipeline) as supply_readers:
+        host = open_host(recipe, reader.progress)
+        wide = read_widening(recipe, host, reader)
+        pipeline.set_result(wide.pipeline)
+        paths += tokenizer_paths(host)
+        model_folder = None
+        if recipe.model:
+            model_folder = check_recipe_model(recipe, host, output.path if output else None)
+            paths.append(model_folder)
+        if output:
+            output.reading(*paths).check()
+        surveyed, notes = read_survey(recipe, host, wide, reader)
+        slots_wanted(recipe, surveyed.offer)  # refuses a budget before a large corpus is read
+        supplies = []
+        for read in supply_readers:
+            supply, its_notes = read()
+            supplies.append(supply)
+            notes += its_notes
+    notes += reader.hashes([pattern for text in recipe.evaluate for pattern in text.files])
+    return RecipeInputs(host, surveyed, supplies, held_out, model_folder, paths, notes)
+
+
+def recipe_paths(recipe: Recipe) -> list[Path]:
+    """The local files and folders that a recipe names as its inputs."""
+    lists = [pattern for donor in recipe.donors for pattern in donor.words]
+    names = [recipe.host, recipe.model, *(donor.tokenizer for donor in recipe.donors)]
+    return [
+        *source_paths(recipe.sources),
+        *expand_all([pattern for pattern in lists if not is_remote(pattern)]),
+        *(Path(name) for name in names if isinstance(name, str) and os.path.exists(name)),
+    ]

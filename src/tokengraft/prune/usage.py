@@ -1,0 +1,51 @@
+"""How much each language, and the user's own text, uses each token."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from tokengraft.arrays import Ragged, Tally
+from tokengraft.vocab import PreTokenizer, Vocabulary
+from tokengraft.words.counts import WordCounts
+
+
+@dataclass(frozen=True, eq=False)
+class Usage:
+    """One text's tokens, and each one's share of all its tokens."""
+
+    name: str
+    tokens: np.ndarray
+    shares: np.ndarray
+    is_word_list: bool = True  # a word list lacks the rarest words, which the estimate allows for
+    weight: float = 1.0
+    limit: float | None = None  # the text's own max_change_percent
+
+    @classmethod
+    def of(cls, name: str, uses: np.ndarray, total: float | None = None) -> Self:
+        tokens = np.flatnonzero(uses).astype(np.int32)
+        return cls(name, tokens, (uses[tokens] / (total or uses.sum())).astype(np.float32))
+
+
+class UsageMeter:
+    """Encodes weighted words as the host does."""
+
+    def __init__(self, host: Vocabulary) -> None:
+        self._host, self._segment = host, host.segmenter()
+        self._pre_tokenizer = PreTokenizer(host.pipeline)
+        looked_up = host.unbuilt() if host.looks_up_words else []
+        self._looked_up = looked_up, Ragged.of_bytes([host.texts[t] or b"" for t in looked_up])
+
+    def __call__(self, name: str, counts: WordCounts) -> Usage:
+        uses, (whole_ids, whole_texts) = np.zeros(len(self._host) + 1), self._looked_up
+        for texts, weights in self._pre_tokenizer.split(counts.batches()):
+            if whole_ids:
+                tally = Tally()
+                tally.add(whole_texts)
+                whole = (numbers := tally.add(texts)) < len(whole_ids)
+                np.add.at(uses, np.array(whole_ids)[numbers[whole]] + 1, weights[whole])
+                weights = np.where(whole, 0, weights)
+            pieces = self._segment(texts)
+            each = np.repeat(weights, pieces.lengths)
+            uses += np.bincount(np.maximum(pieces.values, -1) + 1, each, len(uses))
+        return Usage.of(name, uses[1:], uses.sum())

@@ -1,0 +1,1 @@
+"""`repair`: mending a damaged tokenizer without moving any id of its vocabulary."""

@@ -1,0 +1,89 @@
+"""Summaries of the commands that make a tokenizer or a model."""
+
+from tokengraft import results
+from tokengraft.reports import tables
+from tokengraft.reports.card import gain_and_cost, redo_notice
+from tokengraft.reports.summary_parts import Parts, sample_parts, summary
+from tokengraft.reports.tables import sources_table
+
+
+@summary.register
+def _(report: results.AdaptReport) -> Parts:
+    yield sources_table(report.sources)
+    yield tables.script_table(report.scripts)
+    yield from tables.donor_tables(report.donors)
+    yield tables.entry_table(report.donors, most=20)
+    yield tables.text_table("Evaluation text", report.texts)
+    yield tables.text_table("Built-in probe", report.probe)
+    for sample in report.samples[:1]:
+        yield from sample_parts(sample)
+    yield from gain_and_cost(report)
+    yield (
+        f"All checks passed, on {report.tokens_checked:,} tokens and {report.texts_checked:,} "
+        "texts: no token was killed, and other text keeps its ids unless it used a pruned token."
+    )
+    yield redo_notice(report)
+    for step in (report.embed, report.heal):
+        if step:
+            yield from summary(step)
+    yield f"Wrote {report.output}; see report.html there."
+
+
+@summary.register
+def _(report: results.PlanReport) -> Parts:
+    yield tables.offer_table(report)
+    yield tables.cost_table(report.costs)
+    yield tables.text_table(f"Evaluation text, {report.stage}", report.texts)
+    yield tables.text_table(f"Built-in probe, {report.stage}", report.probe)
+    yield tables.widening_table(report.widening)
+    yield tables.budget_table(report.budgets)
+    yield from report.limits
+    asks = "the tables are for the largest budget," if report.budgets else "the recipe asks for"
+    yield (
+        f"{report.slots_on_offer:,} of {report.size:,} slots are on offer, and {asks} "
+        f"{report.slots_wanted:,}."
+    )
+
+
+@summary.register
+def _(report: results.TrainReport) -> Parts:
+    yield sources_table(report.sources)
+    kind = "byte-level" if report.byte_level else "character"
+    yield (
+        f"Wrote {report.output}: a {kind} BPE of {report.size:,} tokens and {report.merges:,} "
+        "merges."
+    )
+
+
+@summary.register
+def _(report: results.CountReport) -> Parts:
+    yield sources_table(report.sources)
+    cached = " (from the cache)" if report.cached else ""
+    yield f"Wrote {report.output}: {report.words:,} words, {report.distinct:,} distinct{cached}."
+
+
+@summary.register
+def _(report: results.EmbedReport) -> Parts:
+    yield (
+        f"Set {report.rows:,} rows of {', '.join(report.tensors)} in {report.output} "
+        f"({report.method})."
+    )
+    if report.matrix_rows != report.host_matrix_rows:
+        yield f"The embedding has {report.matrix_rows:,} rows, and had {report.host_matrix_rows:,}."
+    if report.left_out:
+        more = f" and {len(report.left_out) - 5} more" if len(report.left_out) > 5 else ""
+        yield f"Left out as outdated: {', '.join(report.left_out[:5])}{more}."
+    if report.rows:
+        yield "Until it is trained further, the model writes the new language worse than before."
+
+
+@summary.register
+def _(report: results.HealReport) -> Parts:
+    yield (
+        f"Trained {report.rows + report.surviving_rows:,} rows on {report.tokens:,} tokens in "
+        f"{report.minutes:.1f} minutes ({', '.join([report.device, *report.losses])}): "
+        f"held-out loss {report.held_out_before:.3f} → {report.held_out_after:.3f}, in "
+        f"{report.output}."
+    )
+    if report.untied:
+        yield "The model has a head of its own now."
