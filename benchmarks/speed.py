@@ -1,4 +1,4 @@
-"""Whole-process time and peak memory, beside bpe-continue and gigabpe.
+"""Whole-process time and peak memory, beside bpe-continue, gigabpe and gigatoken.
 
 Usage: python benchmarks/speed.py [--write] [SECTION ...]
 """
@@ -24,6 +24,12 @@ GIGABPE = """
 import sys, gigabpe
 corpus, output = sys.argv[1:]
 gigabpe.train_tokenizer([corpus], vocab_size=32000, output=output, pretokenizer="bytelevel")
+"""
+
+GIGATOKEN = """
+import sys
+from gigatoken.gigatoken_rs import pretokenized_counts
+pretokenized_counts(open(sys.argv[1], "rb").read())
 """
 
 
@@ -71,6 +77,23 @@ def training(scratch: Path) -> None:
     )
 
 
+def counting_peer(scratch: Path) -> None:
+    corpus, copies, rows = unpacked_corpus(scratch / "uk.txt"), scratch / "copies.txt", []
+    with copies.open("wb") as file:
+        for _ in range(10):
+            file.write(corpus.read_bytes())
+    ours = [TOKENGRAFT, "count", "-o", scratch / "counts.parquet", "--quiet"]
+    measure(*ours, corpus, "--limit", "1MB")  # so that numba has compiled
+    texts = {
+        "Ten copies of the corpus": copies,
+        "The same, with letters changed": generated(corpus, 10, scratch / "ten.txt"),
+    }
+    for label, text in texts.items():
+        peer_run = measure(sys.executable, "-c", GIGATOKEN, text)
+        rows.append([label, peer_run, run := measure(*ours, text), ratio(run, peer_run)])
+    publish("counting_peer", ["Text", "`gigatoken`", "`tokengraft count`", "Ratio of times"], rows)
+
+
 def counting(scratch: Path) -> None:
     corpus = unpacked_corpus(scratch / "uk.txt")
     large = generated(corpus, 66, scratch / "large.txt")
@@ -110,4 +133,4 @@ def commands(scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_sections({f.__name__: f for f in (runs, training, counting, commands)})
+    run_sections({f.__name__: f for f in (runs, training, counting_peer, counting, commands)})

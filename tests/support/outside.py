@@ -29,6 +29,8 @@ def lacking(reason):
 
 
 def path_from(variable):
+    if variable in os.environ.get("TOKENGRAFT_MAY_LACK", "").split():
+        pytest.skip(f"{variable} comes from the folder of test data, which is absent")
     if not os.environ.get(variable):
         lacking(f"{variable} is not set; see docs/development.md")
     return Path(os.environ[variable])
@@ -68,8 +70,11 @@ def hub(repository, weights=False):
 
 
 def host(name):
-    hosts = path_from("TOKENGRAFT_HOSTS")
-    return hub(HUB_HOSTS[name]) if name in HUB_HOSTS else hosts / name
+    if name not in HUB_HOSTS:
+        return path_from("TOKENGRAFT_HOSTS") / name
+    if not (os.environ.get("TOKENGRAFT_HUB") or os.environ.get("TOKENGRAFT_HOSTS")):
+        lacking("it downloads from the hub; set TOKENGRAFT_HUB=1 to allow that")
+    return hub(HUB_HOSTS[name])
 
 
 @cache

@@ -1,6 +1,7 @@
 """What the compiled loops share: the compiler's settings and an integer hash table."""
 
 import inspect
+import os
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,6 +10,9 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., object])
 EMPTY = -1
@@ -54,6 +58,26 @@ def _seal_cache(dispatcher: Any, name: str) -> None:
         return result
 
     dispatcher.compile = compile_checked
+
+
+def _prefetch(_: Any, array: Any, row: Any) -> Any:
+    """In a compiled loop, `prefetch(array, row)` has the processor load that row in advance."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        held = context.make_array(signature.args[0])(context, builder, arguments[0])
+        offset = builder.mul(arguments[1], builder.extract_value(held.strides, 0))
+        address = cgutils.pointer_add(builder, held.data, offset, cgutils.voidptr_t)
+        for_reading, keep_close, as_data = map(cgutils.int32_t, (0, 3, 1))
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, for_reading, keep_close, as_data])
+
+    return numba.void(array, numba.intp), generate
+
+
+prefetch: Callable[[np.ndarray, int], None] = intrinsic(_prefetch)
+if os.environ.get("NUMBA_DISABLE_JIT") == "1":  # as when stepping through a loop in a debugger
+    prefetch = lambda array, row: None  # noqa: E731
 
 
 def new_table(entries: int) -> np.ndarray:

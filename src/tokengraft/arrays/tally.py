@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tokengraft.arrays.compiled import compiled
+from tokengraft.arrays.compiled import compiled, prefetch
 from tokengraft.arrays.ragged import Ragged, Weighted
 
 _START, _WEIGHT = range(2)
-_AHEAD = 64  # rows
+_AHEAD = 8  # rows between the steps of a prefetch
+_HEAD_BYTES = 24  # of a row; these are read with no loop, whose end the processor would mispredict
 _LOW = 0xFFFFFFFF
 _MIX = 0x2545F4914F6CDD1D
 
@@ -20,11 +21,11 @@ class Tally:
         self._kind, self._size = np.dtype(kind), 0
         self._slots = np.zeros(1 << 12, dtype=np.int64)  # a row's hash, and its number plus one
         self._rows = np.zeros((len(self._slots) // 2 + 1, 2), dtype=np.int64)
-        self._bytes = np.zeros(8, dtype=np.uint8)
+        self._bytes = np.zeros(_HEAD_BYTES, dtype=np.uint8)
 
     def add(self, rows: Ragged, weights: np.ndarray | None = None) -> np.ndarray:
         """Count each row once, or by its weight. Returns its number among the distinct rows."""
-        data = _grown(rows.values.view(np.uint8), rows.values.nbytes + 8)
+        data = _grown(rows.values.view(np.uint8), rows.values.nbytes + _HEAD_BYTES)
         weights = np.ones(len(rows), np.int64) if weights is None else weights.astype(np.int64)
         used = self._rows[self._size, _START]
         if used + len(data) > len(self._bytes):
@@ -33,7 +34,7 @@ class Tally:
         numbers, done = _hashes(eights, offsets), 0
         while True:
             state = (self._slots, self._rows, _eights(self._bytes), self._size)
-            done, self._size, _ = _add_rows(eights, offsets, weights, numbers, done, *state)
+            done, self._size = _add_rows(eights, offsets, weights, numbers, done, *state)
             if done == len(rows):
                 return numbers
             size = max(2 * len(self._slots), 1 << (len(rows) - done).bit_length())
@@ -67,20 +68,31 @@ def _eights(data: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def _first_bytes(eight: int, count: int) -> int:
-    return eight << 8 * max(8 - count, 0)
+def _part(data: np.ndarray, start: int, length: int, at: int) -> int:
+    """Up to eight bytes of a row, from position `at`. Bytes past the row's end count as 0."""
+    half_bits = 4 * min(max(length - at, 0), 8)  # in two shifts, since one of 64 bits is undefined
+    eight: int = data[np.uint64(start + at)]
+    return eight & ~(-1 << half_bits << half_bits)
 
 
 @compiled
 def _hashes(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     codes = np.empty(len(offsets) - 1, dtype=np.int64)
     for row in range(len(codes)):
-        code = offsets[row + 1] - offsets[row]
-        for at in range(offsets[row], offsets[row + 1], 8):
-            code = (code ^ _first_bytes(data[at], offsets[row + 1] - at)) * _MIX
-            code ^= code >> 32
+        start = offsets[row]
+        code = length = offsets[row + 1] - start
+        for at in range(0, _HEAD_BYTES, 8):
+            code = _mixed(code, _part(data, start, length, at))
+        for at in range(_HEAD_BYTES, length, 8):
+            code = _mixed(code, _part(data, start, length, at))
         codes[row] = (code * _MIX >> 33) & 0x7FFFFFFF
     return codes
+
+
+@compiled
+def _mixed(code: int, eight: int) -> int:
+    code = (code ^ eight) * _MIX
+    return code ^ code >> 32
 
 
 @compiled
@@ -94,34 +106,48 @@ def _add_rows(
     rows: np.ndarray,
     stored: np.ndarray,
     size: int,
-) -> tuple[int, int, int]:
-    """Turn hashes into numbers, from row `first` until all are in or the table is half full."""
-    mask, fetched = len(slots) - 1, 0
+) -> tuple[int, int]:
+    """Turn hashes into numbers, from row `first` until all are in or the table is half full.
+
+    Indexes are unsigned, which spares numba's check for negative ones.
+    """
+    mask, index = len(slots) - 1, np.uint64
     for row in range(first, len(numbers)):
         if size == len(rows) - 1:
-            return row, size, fetched
-        if row % _AHEAD == 0:  # prefetch: these loads overlap, and leave the rows in the cache
-            for soon in range(row, min(row + _AHEAD, len(numbers))):
-                fetched += stored[rows[slots[numbers[soon] & mask] & _LOW, _START]]
-        start, length, code = offsets[row], offsets[row + 1] - offsets[row], numbers[row]
+            return row, size
+        if row + 3 * _AHEAD < len(numbers):
+            # A look-up goes from the slot to its row to its bytes, and each can miss the cache.
+            prefetch(slots, numbers[index(row + 3 * _AHEAD)] & mask)
+            soon = slots[index(numbers[index(row + 2 * _AHEAD)] & mask)] & _LOW
+            prefetch(rows, max(soon - 1, 0))
+            sooner = slots[index(numbers[index(row + _AHEAD)] & mask)] & _LOW
+            prefetch(stored, rows[index(max(sooner - 1, 0)), _START])
+        start, code = offsets[index(row)], numbers[index(row)]
+        length = offsets[index(row + 1)] - start
         slot, number = code & mask, -1
-        while slots[slot] and number < 0:
-            if slots[slot] >> 32 == code:
-                number = (slots[slot] & _LOW) - 1
-                there = rows[number, _START]
-                differs = rows[number + 1, _START] - there - length
-                for at in range(0, 0 if differs else length, 8):
-                    differs |= _first_bytes(stored[there + at] ^ data[start + at], length - at)
-                number = -1 if differs else number
+        while slots[index(slot)]:
+            entry = slots[index(slot)]
+            if entry >> 32 == code:
+                known = (entry & _LOW) - 1
+                there = rows[index(known), _START]
+                if rows[index(known + 1), _START] - there == length:
+                    differs = 0
+                    for at in range(0, _HEAD_BYTES, 8):
+                        differs |= _part(stored, there, length, at) ^ _part(data, start, length, at)
+                    for at in range(_HEAD_BYTES, length, 8):
+                        differs |= _part(stored, there, length, at) ^ _part(data, start, length, at)
+                    if not differs:
+                        number = known
+                        break
             slot = (slot + 1) & mask
         if number < 0:
             number, size, there = size, size + 1, rows[size, _START]
             slots[slot], rows[size, _START] = code << 32 | size, there + length
             for at in range(0, length, 8):
                 stored[there + at] = data[start + at]
-        rows[number, _WEIGHT] += weights[row]
-        numbers[row] = number
-    return len(numbers), size, fetched
+        rows[index(number), _WEIGHT] += weights[index(row)]
+        numbers[index(row)] = number
+    return len(numbers), size
 
 
 @compiled

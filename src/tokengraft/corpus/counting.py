@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,7 +15,7 @@ from filelock import FileLock
 from tokengraft.corpus.checksums import checksummed_file, has_valid_checksum
 from tokengraft.corpus.cluster import count_on_cluster
 from tokengraft.corpus.count_files import COUNTS_VERSION, add_up, read_facts
-from tokengraft.corpus.data_files import format_by_name
+from tokengraft.corpus.data_files import DataFile, format_by_name
 from tokengraft.corpus.iterables import spooled
 from tokengraft.corpus.notes import Notes, notes_on
 from tokengraft.corpus.parts import count_shard
@@ -26,6 +26,9 @@ from tokengraft.errors import InputError, first_line
 from tokengraft.files.remote import is_remote
 from tokengraft.progress import Advance, Progress
 from tokengraft.recipe import Source
+from tokengraft.words.chunking import count_chunks
+
+_LARGE_SOURCE_BYTES = 256 << 20
 
 _SMALL_PARTS_BYTES = 64 << 20
 # Raise this when any file comes to be read differently, so that no count of the old way is served.
@@ -46,12 +49,7 @@ def count_source(source: Source, resources: Resources, progress: Progress, loose
     paths = list(by_path)
     if source.texts:  # what a program holds leaves no trace in the cache
         resources = replace(resources, cache=Path(paths[0]).parent, scheduler=None)
-    sizes = [0 if is_remote(path) else os.path.getsize(path) for path in paths]
-    with progress.stage("hash", sum(sizes)) as advance:
-        hashes = {}
-        for path, size in zip(paths, sizes, strict=True):
-            hashes[path] = file_hash(by_path[path], resources.cache)
-            advance(size)
+    hashes = _file_hashes(by_path, resources, progress)
     contents = [(hashes[f.path], f.member, format_by_name(f.name)) for f in listing.files]
     settings = [source.format, source.encoding, source.limit, source.column, source.skip_damaged]
 
@@ -75,6 +73,20 @@ def count_source(source: Source, resources: Resources, progress: Progress, loose
         said = notes_on(source.label, facts, len(listing.files), listing.left_out)
         notes = Notes(hashes, listing.warnings) + said
     return Counted(parts, notes, cached)
+
+
+def _file_hashes(
+    files: Mapping[str, DataFile], resources: Resources, progress: Progress
+) -> dict[str, str]:
+    sizes = {path: 0 if is_remote(path) else os.path.getsize(path) for path in files}
+    hashes = {}
+    with progress.stage("hash", sum(sizes.values())) as advance, ThreadPoolExecutor(1) as pool:
+        if sum(sizes.values()) > _LARGE_SOURCE_BYTES:
+            pool.submit(count_chunks, [b"a"])  # an idle core loads the compiled loops meanwhile
+        for path, file in files.items():
+            hashes[path] = file_hash(file, resources.cache)
+            advance(sizes[path])
+    return hashes
 
 
 def cached_sum(

@@ -10,7 +10,7 @@ from tokengraft.unicode.scripts import code_points
 from tokengraft.words.counts import WordCounts
 
 MAX_CHUNK_BYTES = 256
-_STEP_BYTES = 8 << 20
+_STEP_BYTES = 1 << 19  # what several passes read should stay in the processor's cache
 # Scripts without spaces would make every sentence a chunk, so these marks start a new one.
 _IS_SENTENCE_MARK = np.zeros(1 << 16, dtype=bool)
 _IS_SENTENCE_MARK[code_points("、。「」『』《》，！？：；（）།។៕၊။፡።")] = True
@@ -46,7 +46,7 @@ def _find_starts(data: np.ndarray, is_mark: np.ndarray, starts: np.ndarray) -> i
 
 
 def count_chunks(blocks: Iterable[bytes]) -> WordCounts:
-    """Count blocks of text in memory, in steps so long that other threads seldom hold it up."""
+    """Count blocks of text in memory. Small blocks of whole lines are joined first."""
     tally, waiting = Tally(), list[bytes]()
     for block in chain(blocks, [None]):
         waiting.append(block or b"")

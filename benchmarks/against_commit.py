@@ -1,0 +1,65 @@
+"""Each command's time in this checkout, beside its time at another commit.
+
+Usage: python benchmarks/against_commit.py COMMIT [COMMAND ...]
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from harness import ROOT, data, host, measure, publish, unpacked_corpus
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+REPEATS = 2  # the faster run counts, so that numba's compiling does not
+
+
+def commands(scratch: Path) -> dict[str, list[object]]:
+    """In an order in which each finds what it needs. `{}` stands for a folder of each side's own."""
+    corpus, qwen, text = unpacked_corpus(scratch / "uk.txt"), host("qwen3"), data("eval/ukr.txt")
+    donor = {"scripts": ["Cyrillic"], "tokens": 4000, "corpus": [str(corpus)]}
+    recipe = scratch / "recipe.yaml"
+    recipe.write_text(json.dumps({"host": SMOL, "prune": {"tail": 4000}, "donors": [donor]}))
+    return {
+        "init": ["init", "--host", qwen, "--language", "uk"],
+        "plan": ["plan", recipe],
+        "adapt": ["adapt", recipe, "-o", "{}/adapted"],
+        "count": ["count", corpus, "-o", "{}/counts.parquet"],
+        "train": ["train", corpus, "-o", "{}/trained"],
+        "audit": ["audit", "{}/adapted"],
+        "explain": ["explain", qwen, " мова"],
+        "compare": ["compare", qwen, "{}/adapted", "--text", text],
+        "repair": ["repair", "{}/adapted"],
+        "export": ["export", "{}/adapted", "--format", "tiktoken", "-o", "{}/ranks"],
+        "embed": ["embed", SMOL, "{}/adapted", "-o", "{}/embedded"],
+        "heal": ["heal", "{}/embedded", text, "--tokens", 800, "-o", "{}/healed", "--force"],
+    }
+
+
+def seconds(source: Path, folder: Path, arguments: list[object]) -> float:
+    folder.mkdir(exist_ok=True)
+    program = "from tokengraft.cli import run_and_exit; run_and_exit()"
+    command = ["env", f"PYTHONPATH={source}", sys.executable, "-c", program]
+    filled = [str(argument).replace("{}", str(folder)) for argument in arguments]
+    return min(measure(*command, *filled, "--quiet").seconds for _ in range(REPEATS))
+
+
+def main(commit: str, chosen: list[str]) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        scratch, rows = Path(name), []
+        archive = subprocess.check_output(["git", "archive", commit, "src"], cwd=ROOT)
+        subprocess.run(["tar", "x", "-C", scratch], input=archive, check=True)
+        for label, arguments in commands(scratch).items():
+            if chosen and label not in chosen:
+                continue
+            then = seconds(scratch / "src", scratch / "then", arguments)
+            now = seconds(ROOT / "src", scratch / "now", arguments)
+            rows.append([f"`{label}`", f"{then:.2f} s", f"{now:.2f} s", f"{now / then:.2f}"])
+        publish("against_commit", ["Command", commit, "This checkout", "Ratio of times"], rows)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    main(sys.argv[1], sys.argv[2:])
