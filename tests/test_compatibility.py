@@ -21,7 +21,7 @@ RELEASES = sorted(path.parent for path in Path(store.__file__).parent.glob("*/fa
 def facts(request, tmp_path, monkeypatch):
     """The working directory is a copy of what that release stored."""
     shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
-    for path in tmp_path.rglob("*.yaml"):
+    for path in [*tmp_path.rglob("*.yaml"), *tmp_path.rglob("report.json")]:
         store.replace_in_output(path, store.ROOT_MARK, str(tmp_path))
     for manifest in tmp_path.glob("*/tokengraft.json"):
         manifest.touch()
@@ -49,7 +49,9 @@ def test_recipes_and_counts_give_the_same_tokenizer(facts):
     assert hosts.spec_of(again.output) == hosts.spec_of(Path("adapted"))
     for name in ("changes.json", "report.json"):
         old, new = (json.loads(Path(f, name).read_bytes()) for f in ("adapted", "again"))
-        assert all(holds(new[k], old[k]) for k in old.keys() - {"seconds", "output", "host"})
+        assert len(new.get("warnings", ())) == len(old.get("warnings", ()))  # wording may change
+        for key in old.keys() - {"seconds", "output", "host", "warnings"}:
+            assert holds(new[key], old[key]), key
     assert tokengraft.adapt("starter.yaml", "started").replaced
 
 

@@ -42,7 +42,7 @@ def test_heal_lowers_the_loss_through_the_new_rows_alone(
         tiny_model(tied, family=family), adapted, tmp_path / "embedded"
     ).output
     healed = tokengraft.heal(embedded, corpus, tmp_path / "healed", tokens=25_000).output
-    matrices = ["model.embed_tokens.weight", *["lm_head.weight"] * (not tied)]
+    matrices = ["model.embed_tokens.weight"] + ([] if tied else ["lm_head.weight"])
     assert changed_rows(embedded, healed) == {name: list(new_pieces(adapted)) for name in matrices}
     held_out = {"text": "\n".join(text.lines(text.CYRILLIC, 20, seed=8))}
     before, after = tokengraft.compare([embedded, healed], text=[held_out], models=True).models
@@ -314,7 +314,8 @@ def test_the_loss_in_blocks_is_that_of_transformers(
     import torch
 
     from tokengraft.model.healing import head, rows
-    from tokengraft.model.network import Network, Tokens
+    from tokengraft.model.lookups import Tokens
+    from tokengraft.model.network import Network
 
     monkeypatch.setattr(head, "_BLOCK_LOGITS", 1000)
     monkeypatch.setattr(rows, "_BLOCK_VALUES", 16)
@@ -322,7 +323,7 @@ def test_the_loss_in_blocks_is_that_of_transformers(
     model = opened(tiny_model(family=family, **settings.get(family, {})), "AutoModelForCausalLM")
     ids = torch.tensor([[1, 500, 7, 901, 900, 33]])
     network = Network(model, "causal")
-    trained = rows.Rows(network, {900: [5, 6], 901: [5, 7], 1000: [8, 9]}, untie=False)
+    trained = rows.Rows(network, {900: [5, 6], 901: [5, 7], 1000: [8, 9]})
     tokens, scorer = Tokens.of(ids[:, :-1].tolist(), model.device), head.Head(trained)
     nats = scorer.nats(
         scorer.states(network.decoded(tokens, tokens)[0], ids[0, 1:]), trained.outputs
@@ -436,10 +437,8 @@ def test_a_wipe_takes_the_teacher_and_host_brings_it_back(tiny_model, recipe, tm
     source = {"text": "\n".join(f"{word} {n}" for n in range(5) for word in orphans)}
     with pytest.raises(InputError, match="with --host"):
         tokengraft.heal(embedded, source, tmp_path / "healed", tokens=9, loss="distil")
-    assert (
-        "with --host"
-        in tokengraft.heal(embedded, source, tmp_path / "healed", tokens=9).warnings[0]
-    )
+    alone = tokengraft.heal(embedded, source, tmp_path / "alone", tokens=9)
+    assert "with --host" in alone.warnings[0]
     with pytest.raises(InputError, match="has another tokenizer"):
         tokengraft.heal(embedded, source, tmp_path / "healed", tokens=9, host=embedded)
     taught = tokengraft.heal(

@@ -232,7 +232,8 @@ def test_a_model_follows_what_repair_grew(checkpoint, tmp_path):
     output = tokengraft.embed(model, repaired.output, tmp_path / "embedded").output
     matrix = weights(output)["model.embed_tokens.weight"]
     assert len(matrix) == 1101 + repaired.appended > 1101
-    assert (matrix[:1101] == noise(1101, WIDTH)).all()
+    differs = (matrix[:1101] != noise(1101, WIDTH)).any(axis=1)
+    assert np.flatnonzero(differs).tolist() == [1100]  # revived, and its row looks like no piece's
     assert matrix.any(axis=1).all()
     assert read(output, "config.json") == {"vocab_size": len(matrix), "eos_token_id": 2}
 

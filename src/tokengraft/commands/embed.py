@@ -8,9 +8,10 @@ from tokengraft.files.manifest import MANIFEST, Manifest
 from tokengraft.formats.changes import CHANGES
 from tokengraft.formats.checkpoint import preview_checkpoint
 from tokengraft.formats.loading import TOKENIZER_PATTERNS
+from tokengraft.inputs.older_changes import with_revived
 from tokengraft.model.adaptation import Embed, Steps, staged_model
 from tokengraft.model.companions import RUN_FILES
-from tokengraft.model.embedding import open_adapted
+from tokengraft.model.embedding import open_adapted, own_tokenizer
 from tokengraft.model.initialise import METHODS
 from tokengraft.progress import Progress
 from tokengraft.reports.rows_card import update_card
@@ -42,9 +43,12 @@ def embed(
         checkpoint = preview_checkpoint(model)
         if is_widened(tokenizer.vocabulary.pipeline):
             check_widening_holds(tokenizer, dump_json(checkpoint.config), checkpoint.name)
+        host = own_tokenizer(checkpoint)
+        if not changes.lists_revived and host.vocabulary.fingerprint == changes.host_fingerprint:
+            files[CHANGES], changes = with_revived(files[CHANGES], host, tokenizer)
     target = OutputFolder(user_path(output), "embed", [checkpoint.folder, source], force)
     target.check()
-    steps = Steps(embed=Embed(checkpoint, method, _is_repaired(source)))
+    steps = Steps(embed=Embed(checkpoint, method, _is_repaired(source), host))
     with staged_model(target, files, steps, progress, (tokenizer, changes)) as staged:
         assert staged.embedded
         update_card(staged.folder, staged.embedded)

@@ -12,7 +12,7 @@ from tokengraft.corpus.mixture import CorpusReader
 from tokengraft.corpus.resources import Resources
 from tokengraft.files import OutputFolder, user_path, write_files
 from tokengraft.files.output import ADAPT, ADAPT_WITH_MODEL
-from tokengraft.formats.changes import CHANGES, list_changes, write_changes
+from tokengraft.formats.changes import CHANGES, grafted_ids, list_changes, write_changes
 from tokengraft.formats.in_memory import TokenizerFiles
 from tokengraft.formats.llama_cpp import recognition_warnings
 from tokengraft.formats.loading import TOKENIZER, TokenizerInput
@@ -20,7 +20,8 @@ from tokengraft.formats.shipped import tokenizer_files
 from tokengraft.inputs.recipe_inputs import RecipeInputs, read_recipe_inputs
 from tokengraft.inputs.sampling import sample_words
 from tokengraft.measure.compression import failure_warnings
-from tokengraft.model.adaptation import recipe_steps, staged_model
+from tokengraft.model.adaptation import recipe_job, recipe_steps, staged_model
+from tokengraft.model.record import training_of
 from tokengraft.progress import Progress
 from tokengraft.recipe import Recipe, load_recipe
 from tokengraft.recipe.resolved import resolved_recipe
@@ -33,6 +34,7 @@ from tokengraft.surgery.operation import Operation, operate
 from tokengraft.surgery.proof import changed_tokens, prove
 from tokengraft.surgery.word_cuts import gain_limit_warnings
 from tokengraft.validate.own_loaders import check_result_opens, host_reading_warnings
+from tokengraft.validate.revival import revived_ids
 from tokengraft.vocab import Engine
 
 
@@ -102,8 +104,10 @@ def graft(
 
 
 def output_for(recipe: Recipe, output: str | Path, force: bool) -> OutputFolder:
-    command = ADAPT_WITH_MODEL if recipe.model else ADAPT
-    return OutputFolder(user_path(output).absolute(), command, force=force)
+    path = user_path(output).absolute()
+    if not recipe.model:
+        return OutputFolder(path, ADAPT, force=force)
+    return OutputFolder(path, ADAPT_WITH_MODEL, force=force, keeps=training_of(recipe_job(recipe)))
 
 
 def run_recipe(
@@ -121,12 +125,14 @@ def run_recipe(
         pa.system_memory_pool().release_unused()  # loading a second engine sets the peak
         written = Engine(files[TOKENIZER], "the adapted tokenizer")
         report = prove(inputs.surveyed, operation, written, inputs.held_out)
+        revived = _revived(inputs, operation, written)
         warnings += _check_in_other_loaders(inputs, operation, files, written)
     warnings += _advice(inputs, operation, report, written, reader)
 
     report = replace(
         report,
-        changes=_changes(inputs, operation),
+        revived=revived,
+        changes=_changes(inputs, operation, revived),
         seconds=progress.seconds,
         sources=list(inputs.notes.sources),
         warnings=list(dict.fromkeys([*inputs.notes.warnings, *report.warnings, *warnings])),
@@ -168,9 +174,19 @@ def _advice(
     return warnings
 
 
-def _changes(inputs: RecipeInputs, operation: Operation) -> dict[str, Any]:
-    host, surgery = inputs.surveyed.host, operation.surgery
-    earlier = inputs.surveyed.evidence.grafted
+def _revived(inputs: RecipeInputs, operation: Operation, written: Engine) -> list[int]:
+    host, adapted = inputs.host, operation.surgery.adapted
+    return revived_ids(host.vocabulary, host.engine, adapted, written, inputs.surveyed.host.widened)
+
+
+def _changes(inputs: RecipeInputs, operation: Operation, revived: list[int]) -> dict[str, Any]:
+    host, surgery = inputs.host, operation.surgery
     return list_changes(
-        host.vocabulary, host.engine, surgery.adapted, surgery.ids, operation.origins, earlier
+        host.vocabulary,
+        host.engine,
+        surgery.adapted,
+        surgery.ids,
+        operation.origins,
+        earlier=sorted(grafted_ids(host.changes, host.vocabulary)),
+        revived=revived,
     )

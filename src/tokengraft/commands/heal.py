@@ -6,9 +6,10 @@ from pathlib import Path
 from tokengraft.corpus.sources import source_paths
 from tokengraft.files import OutputFolder, local_paths, user_path
 from tokengraft.formats.checkpoint import preview_checkpoint
-from tokengraft.model.adaptation import Heal, Steps, staged_model
-from tokengraft.model.healing.job import Options
+from tokengraft.model.adaptation import Steps, staged_model
+from tokengraft.model.healing.job import Heal, Options
 from tokengraft.model.healing.state import Budget
+from tokengraft.model.record import job_name, training_of
 from tokengraft.progress import Progress
 from tokengraft.recipe import SourceInput, parse_sources
 from tokengraft.reports.rows_card import update_card
@@ -40,9 +41,10 @@ def heal(
     budget, corpus = Budget(tokens, minutes), parse_sources(sources)
     checkpoint = preview_checkpoint(model)
     inputs = [checkpoint.folder, *source_paths(corpus), *local_paths([host])]
-    target = OutputFolder(user_path(output), "heal", inputs, force)
+    name = job_name(checkpoint.folder.resolve(), corpus, budget, options)
+    target = OutputFolder(user_path(output), "heal", inputs, force, keeps=training_of(name))
     target.check()
-    steps = Steps(heal=Heal(corpus, budget, options, device, checkpoint))
+    steps = Steps(heal=Heal(corpus, budget, options, device, name, checkpoint))
     with staged_model(target, {}, steps, progress or Progress()) as staged:
         assert staged.healed
         update_card(staged.folder, staged.healed)

@@ -65,6 +65,9 @@ class Output:
 
 @dataclass(frozen=True)
 class OutputFolder(Output):
+    # Given this command's own earlier output, a reason to keep it all the same, or None.
+    keeps: Callable[[Path], str | None] = lambda _: None
+
     def check(self) -> None:
         if Path.cwd().is_relative_to(self.path.resolve()):
             raise InputError(
@@ -78,7 +81,7 @@ class OutputFolder(Output):
             manifest = Manifest.read(self.path / MANIFEST)
             if manifest is None and os.path.lexists(self.path / MANIFEST):
                 files[MANIFEST] = self.path / MANIFEST  # it is no record, so it is the user's
-            if objection := self._objection(manifest, files):
+            if objection := self._objection(manifest, files) or self.keeps(self.path):
                 raise InputError(f"The output {self.path} {objection}. {_REMEDY}")
 
     @contextmanager

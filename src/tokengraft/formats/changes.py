@@ -1,13 +1,13 @@
 """changes.json: which ids changed hands, for whatever must follow the tokenizer."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from tokengraft.errors import InputError
 from tokengraft.files import check_version, dump_json, parse_json, read_json
-from tokengraft.vocab import Engine, IdPlan, Vocabulary, is_widened
+from tokengraft.vocab import Engine, IdPlan, Vocabulary
 
 CHANGES = "changes.json"
 CHANGES_VERSION = 2
@@ -22,6 +22,14 @@ class Changes:
     earlier: Sequence[int] = ()  # the ids that grafts before this one filled
     size: int | None = None  # where it is not the host's
     id_map: Mapping[int, int] | None = None  # from the host's ids, where they have closed up
+    # Like `pieces`, for the tokens that the host held but never produced.
+    revived: Mapping[int, Sequence[int]] = field(default_factory=dict)
+    lists_revived: bool = True  # not in the files of releases before 0.3.0
+
+    @property
+    def needing_rows(self) -> dict[int, Sequence[int]]:
+        """The pieces of every id that the host's model has not met in its present meaning."""
+        return {**self.pieces, **self.revived}
 
 
 def list_changes(
@@ -31,13 +39,11 @@ def list_changes(
     ids: IdPlan,
     origins: Mapping[int, Mapping[str, str]],
     earlier: Sequence[int] = (),
+    revived: Sequence[int] = (),
 ) -> dict[str, Any]:
     """The content of changes.json. `engine` is the host's, and `earlier` its own grafted ids."""
     spellings = {index: adapted.tokens[index] or "" for index in ids.fresh}
-    if is_widened(adapted.pipeline):
-        pieces = [_pieces_as_cut(adapted, index, engine) for index in spellings]
-    else:
-        pieces = engine.all_pieces(list(spellings.values()))
+    pieces = _host_pieces(host, engine, adapted, ids.fresh, revived)
     changes = {
         # The first release would take another size for the same, so it must refuse that.
         "format_version": 1 if ids.size == len(host) else CHANGES_VERSION,
@@ -54,6 +60,7 @@ def list_changes(
             {"id": index, "token": token, "pieces": its, **origins[index]}
             for (index, token), its in zip(spellings.items(), pieces, strict=True)
         ],
+        **list_revived(host, engine, adapted, revived),
     }
     if ids.size < len(host):
         changes["id_map"] = {
@@ -62,6 +69,37 @@ def list_changes(
     if earlier:
         changes["earlier"] = [new for new in ids.of_host[earlier].tolist() if new >= 0]
     return changes
+
+
+def list_revived(
+    host: Vocabulary, engine: Engine, adapted: Vocabulary, revived: Sequence[int]
+) -> dict[str, Any]:
+    pieces = _host_pieces(host, engine, adapted, revived, revived)
+    return {"revived": list(revived), "revived_pieces": pieces}
+
+
+def _host_pieces(
+    host: Vocabulary,
+    engine: Engine,
+    adapted: Vocabulary,
+    tokens: Sequence[int],
+    revived: Sequence[int],
+) -> list[list[int]]:
+    """The text of each of the result's `tokens`, in tokens that the host produces."""
+    if adapted.pipeline.splitters == host.pipeline.splitters:
+        pieces = engine.all_pieces([adapted.tokens[token] or "" for token in tokens])
+    else:
+        pieces = [_pieces_as_cut(adapted, token, engine) for token in tokens]
+    dead = {host.ids.get(adapted.tokens[token] or "") for token in revived}
+
+    def live_parts(piece: int) -> list[int]:
+        if piece not in dead or host.graph.ranks[piece] < 0:
+            return [piece]
+        return [live for part in host.graph.parts[piece].tolist() for live in live_parts(part)]
+
+    if not dead:
+        return pieces
+    return [[live for piece in its for live in live_parts(piece)] for its in pieces]
 
 
 def _pieces_as_cut(adapted: Vocabulary, token: int, host: Engine) -> list[int]:
@@ -85,10 +123,10 @@ def read_changes(folder: Path) -> Changes:
     path = folder / CHANGES
     if not path.is_file():
         raise InputError(f"{folder} has no {CHANGES}. Name a folder that `tokengraft adapt` wrote.")
-    return _parsed(read_json(path, MAX_CHANGES_BYTES), path)
+    return parse_changes(read_json(path, MAX_CHANGES_BYTES), path)
 
 
-def _parsed(data: Any, path: object) -> Changes:
+def parse_changes(data: Any, path: object) -> Changes:
     try:
         check_version(data, path, CHANGES_VERSION)
         pieces = {int(entry["id"]): list(map(int, entry["pieces"])) for entry in data["added"]}
@@ -96,7 +134,9 @@ def _parsed(data: Any, path: object) -> Changes:
         id_map = {int(old): int(new) for old, new in data.get("id_map", {}).items()} or None
         earlier = list(map(int, data.get("earlier", ())))
         fingerprints = str(data["host_fingerprint"]), str(data["fingerprint"])
-        return Changes(*fingerprints, pieces, earlier, size, id_map)
+        listed = zip(data.get("revived", ()), data.get("revived_pieces", ()), strict=True)
+        revived = {int(index): list(map(int, its)) for index, its in listed}
+        return Changes(*fingerprints, pieces, earlier, size, id_map, revived, "revived" in data)
     except (AttributeError, KeyError, TypeError, ValueError):
         raise InputError(f"{path} is damaged. Run `tokengraft adapt` again.") from None
 
@@ -105,7 +145,7 @@ def own_changes(record: bytes, vocabulary: Vocabulary, name: str) -> Changes | N
     """The changes.json beside a tokenizer, unless it describes another one."""
     if not record or vocabulary.fingerprint.encode() not in record:
         return None
-    changes = _parsed(parse_json(record, f"{name}: {CHANGES}"), f"{name}: {CHANGES}")
+    changes = parse_changes(parse_json(record, f"{name}: {CHANGES}"), f"{name}: {CHANGES}")
     return changes if changes.fingerprint == vocabulary.fingerprint else None
 
 

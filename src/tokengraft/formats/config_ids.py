@@ -1,5 +1,6 @@
 """Rewriting the token ids that a tokenizer's configs name."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,6 +15,19 @@ NewId = Callable[[int, str | None], int]
 # A vision or audio tower may have a vocabulary of its own.
 _SIZED = ("vocab_size", "text_config", "llm_config", "language_config", "thinker_config")
 _ID_LISTS = ("suppress_tokens", "begin_suppress_tokens", "bad_words_ids", "force_words_ids")
+_ID_TABLES = ("lang_to_id", "task_to_id", "vocabulary_map")  # from names to ids
+# From this id on, the model reads something other than text, such as images or sound.
+RANGE_START = re.compile(r"(\w+_)?(vocab|token)_offset")
+_SHORT_ID = re.compile(r"\w+_id|(bos|eos|pad|unk|mask)_index")  # such as Molmo's image_patch_id
+_NO_TOKEN = re.compile(r"layer|lang|speaker|task|codec|stream|tag_|subs_|prompt|expert|type|model")
+
+
+def names_token_ids(key: str) -> bool:
+    if key.endswith(("token_id", "token_ids", "token_index")) or key in _ID_LISTS:
+        return True
+    if _SHORT_ID.fullmatch(key):
+        return not _NO_TOKEN.search(key)
+    return bool(RANGE_START.fullmatch(key))
 
 
 def with_new_ids(
@@ -45,7 +59,7 @@ def _rewritten(value: Any, key: str, new_id: NewId, new_size: Callable[[int], in
                 for i, added in value.items()
                 if isinstance(added, dict)
             }
-        if key in ("lang_to_id", "task_to_id"):  # Whisper's
+        if key in _ID_TABLES:
             return {name: ids(item) for name, item in value.items()}
         return {
             name: _rewritten(item, name, new_id, new_size if name in _SIZED else int)
@@ -56,8 +70,7 @@ def _rewritten(value: Any, key: str, new_id: NewId, new_size: Callable[[int], in
     if key in ("forced_decoder_ids", "sequence_bias") and isinstance(value, list):
         at = int(key == "forced_decoder_ids")  # a position and an id; ids and a bias
         return [[ids(x) if n == at else x for n, x in enumerate(pair)] for pair in value]
-    is_id = key.endswith(("token_id", "token_ids", "token_index")) or key in _ID_LISTS
-    return ids(value) if is_id else value
+    return ids(value) if names_token_ids(key) else value
 
 
 def meaningful_ids(side_files: SideFiles, vocabulary: Vocabulary) -> list[int]:

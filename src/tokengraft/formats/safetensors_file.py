@@ -13,7 +13,9 @@ from tokengraft.errors import InputError
 from tokengraft.files import dump_json, parse_json, refuse_placeholder
 
 MAX_HEADER_BYTES = 100 << 20
-_STORED_AS = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
+_FLOATS = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
+_INTEGERS = {"I64": "<i8", "I32": "<i4", "I16": "<i2", "I8": "i1", "U8": "u1", "BOOL": "u1"}
+_STORED_AS = _FLOATS | _INTEGERS
 _CHUNK_BYTES = 16 << 20
 
 
@@ -32,11 +34,16 @@ class StoredTensor:
 
     @property
     def width(self) -> int:
-        return self.shape[1] if len(self.shape) == 2 and self.shape[0] > 1 else 1
+        """The values in a row. A bias of shape (1, n) has n rows of one value."""
+        return prod(self.shape[1:]) if self.shape and self.shape[0] > 1 else 1
 
     @property
     def is_float(self) -> bool:
-        return self.dtype in _STORED_AS
+        return self.dtype in _FLOATS
+
+    @property
+    def is_integer(self) -> bool:
+        return self.dtype in _INTEGERS
 
     def with_rows(self, rows: int) -> "StoredTensor":
         is_flat = len(self.shape) == 2 and self.shape[0] == 1
@@ -68,6 +75,9 @@ class StoredTensor:
         if self.dtype == "BF16":  # the upper half of a float32, rounded to the nearest even
             bits = np.ascontiguousarray(values, dtype=np.float32).view(np.uint32)
             values = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+        self.write_stored_rows(folder, rows, values)
+
+    def write_stored_rows(self, folder: Path, rows: np.ndarray, values: np.ndarray) -> None:
         stored = np.ascontiguousarray(values, dtype=_STORED_AS[self.dtype])
         with (folder / self.file).open("r+b") as file:
             for run in self._runs(file, rows):

@@ -48,9 +48,7 @@ def read_recipe_inputs(
         wide = read_widening(recipe, host, reader)
         pipeline.set_result(wide.pipeline)
         paths += tokenizer_paths(host)
-        model_folder = None
-        if recipe.model:
-            model_folder = check_recipe_model(recipe, host, output.path if output else None)
+        if model_folder := check_recipe_model(recipe, host, output.path if output else None):
             paths.append(model_folder)
         if output:
             output.reading(*paths).check()

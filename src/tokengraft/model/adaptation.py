@@ -4,35 +4,34 @@
 folder, which becomes the output only once it is whole.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tokengraft.errors import InputError, OutOfMemoryError, require_torch
+from tokengraft.errors import InputError, OutOfMemoryError
 from tokengraft.files import OutputFolder, write_files
 from tokengraft.formats.changes import CHANGES, Changes
 from tokengraft.formats.checkpoint import Checkpoint, open_checkpoint, preview_checkpoint
 from tokengraft.formats.loading import LoadedTokenizer
 from tokengraft.model.companions import RUN_FILES, copy_files, sort_companions
 from tokengraft.model.embedding import (
-    EMBEDDING,
     check_host_model,
     check_space,
     open_adapted,
+    own_tokenizer,
     plan_embedding,
-    read_embedding,
-    write_embedded,
 )
-from tokengraft.model.healing.job import Options
-from tokengraft.model.healing.run import train_rows
-from tokengraft.model.healing.saving import write_healed
+from tokengraft.model.healing.job import Heal, Options
 from tokengraft.model.healing.state import Budget, drop_state
-from tokengraft.model.healing.text import check_corpus
-from tokengraft.model.token_tensors import token_tensors
+from tokengraft.model.layout import describe
+from tokengraft.model.record import EMBEDDING, is_healed, job_name, read_embedding
+from tokengraft.model.writing_rows import write_embedded
 from tokengraft.progress import Progress
-from tokengraft.recipe import Recipe, Source
+from tokengraft.recipe import Recipe
 from tokengraft.results import EmbedReport, HealReport
+
+Opened = tuple[LoadedTokenizer, Changes]  # an adapted tokenizer
 
 
 @dataclass(frozen=True)
@@ -42,22 +41,7 @@ class Embed:
     model: Checkpoint
     method: str = "weighted"
     repaired: bool = False  # whether `repair` made the tokenizer
-
-
-@dataclass(frozen=True)
-class Heal:
-    """Train those rows."""
-
-    corpus: Sequence[Source]
-    budget: Budget
-    options: Options
-    device: str | None
-    embedded: Checkpoint | None = None  # the model to start from, unless it is embedded first
-
-    def check(self, checkpoint: Checkpoint) -> None:
-        check_corpus(self.corpus)
-        self.options.check(checkpoint)
-        require_torch("`heal`")
+    host: LoadedTokenizer | None = None  # the model's tokenizer, if the caller has read it already
 
 
 @dataclass(frozen=True)
@@ -74,7 +58,8 @@ class StagedModel:
 
     @property
     def warnings(self) -> list[str]:
-        return [w for report in (self.embedded, self.healed) if report for w in report.warnings]
+        reports = [report for report in (self.embedded, self.healed) if report]
+        return list(dict.fromkeys(warning for report in reports for warning in report.warnings))
 
 
 @contextmanager
@@ -83,7 +68,7 @@ def staged_model(
     files: Mapping[str, bytes],
     steps: Steps,
     progress: Progress,
-    opened: tuple[LoadedTokenizer, Changes] | None = None,
+    opened: Opened | None = None,
 ) -> Iterator[StagedModel]:
     """Stage a tokenizer's `files`, run the steps on them, and let the caller add its reports.
 
@@ -99,9 +84,10 @@ def staged_model(
             staged = replace(staged, embedded=embedded)
         if steps.heal:
             try:
-                staged = replace(staged, healed=_heal(steps, opened, folder, target.path, progress))
+                healed = _heal(steps.heal, steps.embed, opened, folder, target.path, progress)
+                staged = replace(staged, healed=healed)
             except OutOfMemoryError as error:
-                if not steps.embed:
+                if not steps.embed or is_healed(target.path):
                     raise
                 out_of_memory = str(error)  # the embedded model is still worth having
         yield staged
@@ -123,46 +109,33 @@ def _embed(
     progress: Progress,
 ) -> EmbedReport:
     with progress.stage("read"):
-        host = check_host_model(step.model, changes.host_fingerprint, changes.fingerprint)
+        own = step.host or own_tokenizer(step.model)
+        host = check_host_model(step.model, own, changes.host_fingerprint, changes.fingerprint)
         plan = plan_embedding(host, tokenizer.vocabulary, changes, step.repaired)
     check_space(step.model, output, plan.growth)
     return write_embedded(plan, step.method, folder, output, progress)
 
 
 def _heal(
-    steps: Steps,
-    opened: tuple[LoadedTokenizer, Changes] | None,
+    step: Heal,
+    embed: Embed | None,
+    opened: Opened | None,
     folder: Path,
     output: Path,
     progress: Progress,
 ) -> HealReport:
-    assert steps.heal
-    step = steps.heal
     if step.embedded:
-        opened, name = _copy_embedded(step, step.embedded, folder, output), step.embedded.name
-    else:
-        assert steps.embed
-        name = steps.embed.model.name
-    assert opened
-    (tokenizer, changes), checkpoint = opened, replace(open_checkpoint(folder), name=name)
-    rows, report = train_rows(
-        checkpoint,
-        tokenizer,
-        changes,
-        step.corpus,
-        step.budget,
-        step.options,
-        step.device,
-        output,
-        progress,
-    )
-    write_healed(checkpoint, tokenizer.vocabulary, rows, folder)
-    return report
+        opened = _copy_embedded(step, step.embedded, folder, output)
+    source = step.embedded or (embed and embed.model)
+    if not (opened and source):
+        raise ValueError("healing needs an embedded model, or a step that embeds one")
+    from tokengraft.model.healing.run import heal_folder  # which imports torch
+
+    checkpoint = replace(open_checkpoint(folder), name=source.name)
+    return heal_folder(checkpoint, *opened, step, output, progress)
 
 
-def _copy_embedded(
-    step: Heal, model: Checkpoint, folder: Path, output: Path
-) -> tuple[LoadedTokenizer, Changes]:
+def _copy_embedded(step: Heal, model: Checkpoint, folder: Path, output: Path) -> Opened:
     if not read_embedding(model.folder):
         raise InputError(
             f"{model.name} has no {EMBEDDING}. Name a folder that `tokengraft embed` wrote."
@@ -171,13 +144,18 @@ def _copy_embedded(
     records = [name for name in (CHANGES, EMBEDDING, *RUN_FILES) if name in model.listing]
     model.fetch(records)
     tokenizer, changes = open_adapted(model.folder, "embed")
-    tensors = token_tensors(model, tokenizer.vocabulary)
-    check_space(model, output, 2 * tensors[0].size if step.options.untie else 0)
-    carried = sort_companions(model, tokenizer.vocabulary, tensors).carried
+    layout = describe(model, tokenizer.vocabulary)
+    check_space(model, output, 2 * layout.embedding.size if step.options.untie else 0)
+    carried = sort_companions(model, tokenizer.vocabulary, layout.stored).carried
     model.fetch([*carried, *model.files])
     own = [path.relative_to(model.folder).as_posix() for path in tokenizer.files]
     copy_files({*own, *records, *carried, *model.files}, model.folder, folder)
     return tokenizer, changes
+
+
+def recipe_job(recipe: Recipe) -> str | None:
+    """The name of a recipe's healing, if it has any."""
+    return job_name(recipe.model_copy(update={"output": None})) if recipe.heal else None
 
 
 def recipe_steps(recipe: Recipe) -> Steps:
@@ -190,17 +168,19 @@ def recipe_steps(recipe: Recipe) -> Steps:
     donors_text = [s for donor in recipe.donors for s in donor.corpus if s.is_running_text]
     corpus = wanted.corpus or [source.model_copy(update={"share": None}) for source in donors_text]
     options = Options(wanted.loss, wanted.rows, wanted.untie, recipe.model)
-    return Steps(embed, Heal(corpus, Budget(wanted.tokens, wanted.minutes), options, wanted.device))
+    budget = Budget(wanted.tokens, wanted.minutes)
+    return Steps(embed, Heal(corpus, budget, options, wanted.device, recipe_job(recipe) or ""))
 
 
-def check_recipe_model(recipe: Recipe, host: LoadedTokenizer, output: Path | None) -> Path:
+def check_recipe_model(recipe: Recipe, host: LoadedTokenizer, output: Path | None) -> Path | None:
     """Refuse a model that would fail at the end, before the work starts. Returns its folder."""
     steps = recipe_steps(recipe)
-    assert steps.embed
+    if not steps.embed:
+        return None
     checkpoint = steps.embed.model
     if steps.heal:
         steps.heal.check(checkpoint)
-    check_host_model(checkpoint, host.vocabulary.fingerprint)
+    check_host_model(checkpoint, own_tokenizer(checkpoint), host.vocabulary.fingerprint)
     if output:
         check_space(checkpoint, output)
     checkpoint.fetch(checkpoint.files)

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from tokengraft.errors import InputError
-from tokengraft.files import parse_json, read_limited
 from tokengraft.files.manifest import MANIFEST
 from tokengraft.formats.changes import CHANGES
 from tokengraft.formats.checkpoint import MODULES, PICKLES, Checkpoint
 from tokengraft.formats.safetensors_file import StoredTensor
-from tokengraft.model.token_tensors import least_rows
+from tokengraft.model.kinds import sentence_modules
+from tokengraft.model.layout import least_rows
+from tokengraft.model.record import EMBEDDING
 from tokengraft.vocab import Vocabulary
 
 CARD, HOST_CARD = "README.md", "README.host.md"
@@ -44,8 +45,9 @@ def sort_companions(
     per_token = range(least_rows(vocabulary), max(len(vocabulary), *(t.rows for t in tensors)) + 1)
     paths = [PurePosixPath(name) for name in checkpoint.listing if name not in checkpoint.files]
     paths = [p for p in paths if not any(n[0] == "." or n == "__pycache__" for n in p.parts)]
-    records = {MANIFEST, CHANGES, "embedding.json"}
-    records |= {*RUN_FILES} if CHANGES in checkpoint.listing else set()  # an earlier graft's
+    records = {MANIFEST, CHANGES, EMBEDDING}
+    if CHANGES in checkpoint.listing:  # an earlier graft's
+        records.update(RUN_FILES)
     # A folder with a vocabulary of its own holds another copy of the model.
     copies = {p.parent for p in paths if _VOCABULARY.fullmatch(p.name) and p.parent.name}
 
@@ -58,22 +60,18 @@ def sort_companions(
             return any(n in per_token for t in checkpoint.header(str(path)) for n in t.shape)
         return path.name in (*_TOKENIZER_CONFIGS, MANIFEST)
 
-    verdicts = {str(path): is_outdated(path) for path in paths if str(path) not in records}
-    found = Companions(*([n for n, v in verdicts.items() if v is kind] for kind in (False, True)))
+    found = Companions(carried=[], outdated=[])
+    for path in paths:
+        if str(path) not in records:
+            (found.outdated if is_outdated(path) else found.carried).append(str(path))
     _check_modules(checkpoint, found)
     return found
 
 
 def _check_modules(checkpoint: Checkpoint, found: Companions) -> None:
     """A sentence-transformers model must not lose the weights of one of its modules."""
-    if MODULES not in found.carried:
-        return
-    path = checkpoint.folder / MODULES
-    try:
-        folders = [m["path"] + "/" for m in parse_json(read_limited(path, 1 << 20), str(path))]
-    except (KeyError, TypeError):
-        raise InputError(f"{path} is no list of modules. Download or save it again.") from None
-    for folder in folders:
+    for module in sentence_modules(checkpoint):
+        folder = module["path"] + "/"
         kept = any(n.startswith(folder) and n.endswith(".safetensors") for n in found.carried)
         for name in (name for name in found.outdated if name.startswith(folder)):
             if name.endswith(".safetensors") or (name.endswith(PICKLES) and not kept):

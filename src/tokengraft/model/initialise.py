@@ -39,7 +39,8 @@ METHODS = {
 
 def blend_for(method: str, predicts: bool) -> Blend:
     """`predicts` is true for a head, and for an embedding that is tied to the head."""
-    return METHODS[method][predicts]
+    reading, predicting = METHODS[method]
+    return predicting if predicts else reading
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,16 @@ class NewTokens:
         sample = read(np.unique(np.linspace(0, len(self.lengths) - 1, _CENTRE_ROWS).astype(int)))
         return sample.mean(axis=0), sample.std(axis=0)
 
+    def main_pieces(self) -> np.ndarray:
+        """Each token's longest piece, and of several the last. Integers cannot be blended."""
+        return np.array(
+            [
+                max(reversed(row), key=self.lengths.__getitem__, default=0)
+                for row in self.pieces.rows()
+            ],
+            dtype=np.int64,
+        )
+
 
 def new_tokens(
     pieces: Mapping[int, Sequence[int]], host: Vocabulary, adapted: Vocabulary, size: int
@@ -63,11 +74,15 @@ def new_tokens(
     ids, unknown_id = sorted(pieces), host.unknown_id
     lengths = np.array([len(text or b"?") for text in host.texts[:size]])
     lengths[[token for token in host.reserved if token < size]] = 1
+    unknown = [
+        (adapted.spellings[index] or "") if not pieces[index] or unknown_id in pieces[index] else ""
+        for index in ids
+    ]
     return NewTokens(
         np.array(ids, dtype=np.int64),
         Ragged.of_ids([pieces[index] for index in ids]),
         np.isin(ids, list(adapted.special_ids)),
-        [(adapted.spellings[i] or "") * (not pieces[i] or unknown_id in pieces[i]) for i in ids],
+        unknown,
         lengths,
     )
 
@@ -78,7 +93,10 @@ def _direction(seed: str, width: int) -> np.ndarray:
 
 
 def _scatter(spelling: str, width: int) -> np.ndarray:
-    """Seeded noise of deviation about 1. Half is the characters', so that like words lie close."""
+    """Seeded noise with a deviation of about 1.
+
+    Half of it comes from the token's characters, so that similar words get similar rows.
+    """
     shared = sum(_direction(character, width) for character in spelling) / len(spelling) ** 0.5
     noise: np.ndarray = (shared + _direction(f"token {spelling}", width)) / 2**0.5
     return noise

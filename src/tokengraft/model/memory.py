@@ -1,6 +1,7 @@
 """Running a frozen model in little more memory than its weights take."""
 
 import ctypes
+import gc
 import platform
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -13,7 +14,6 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-_BLOCK_VALUES = 1 << 22
 _HAS_GLIBC = platform.libc_ver()[0] == "glibc"
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
@@ -27,45 +27,19 @@ def free_bytes(device: torch.device) -> int:
     return free
 
 
-class _Upcasting(torch.autograd.Function):
-    """A product with a halved matrix, of which only a block is in float32 at any time."""
-
-    @staticmethod
-    def forward(context: Any, inputs: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-        context.blocks = weight.split(max(_BLOCK_VALUES // weight.shape[1], 1))
-        return torch.cat([inputs @ block.float().T for block in context.blocks], -1)
-
-    @staticmethod
-    def backward(context: Any, *gradients: torch.Tensor) -> Any:
-        parts = gradients[0].split(len(context.blocks[0]), -1)
-        return sum(p @ block.float() for p, block in zip(parts, context.blocks, strict=True)), None
+def release_memory(device: torch.device) -> None:
+    """Free the models that nothing refers to any more. Their modules form cycles."""
+    gc.collect()
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+    elif device.type == "mps":
+        torch.mps.empty_cache()
+    _trim_heap()
 
 
-def product(inputs: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-    """`inputs @ weight.T` for a frozen weight of any precision."""
-    if inputs.dtype == weight.dtype:
-        return nn.functional.linear(inputs, weight)
-    result: torch.Tensor = _Upcasting.apply(inputs.float(), weight)  # type: ignore[no-untyped-call]
-    return result
-
-
-def _linear(layer: nn.Linear, inputs: torch.Tensor) -> torch.Tensor:
-    result = product(inputs.float(), layer.weight)
-    return result if layer.bias is None else result + layer.bias
-
-
-def compute_in_float32(model: Any) -> Any:
-    """For a device that is slow at halved numbers: matrices stay halved until they are used."""
-    for module in model.modules():
-        is_matrix = isinstance(module, nn.Linear | nn.Embedding)
-        if isinstance(module, nn.Linear):
-            module.forward = partial(_linear, module)  # type: ignore[method-assign]
-        elif is_matrix:
-            module.register_forward_hook(lambda _, __, output: output.float())
-        for name, value in module.named_parameters(recurse=False):
-            if not (is_matrix and name == "weight"):
-                value.data = value.data.float()
-    return model
+def _trim_heap() -> None:
+    if _HAS_GLIBC:
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def recomputed(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
@@ -83,8 +57,8 @@ def in_little_memory(function: Callable[..., Any], inputs: torch.Tensor, *others
     """
 
     def released(*arguments: Any) -> Any:
-        if inputs.is_cpu and _HAS_GLIBC:
-            ctypes.CDLL(None).malloc_trim(0)
+        if inputs.is_cpu:
+            _trim_heap()
         return function(*arguments)
 
     return recomputed(released, inputs, *others)

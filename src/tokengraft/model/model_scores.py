@@ -19,9 +19,10 @@ def score_models(
     bias: float,
     progress: Progress,
 ) -> tuple[list[ModelScore], list[EncoderScore]]:
+    from tokengraft.model.memory import release_memory
     from tokengraft.model.scoring import score_model
     from tokengraft.model.similarity import Vectors, encoder_scores, line_vectors
-    from tokengraft.model.torch_loading import pick_device, refusing_lack_of_memory
+    from tokengraft.model.torch_loading import pick_device, running
 
     causal = [each.name for each in checkpoints if model_kind(each) == "causal"]
     if others := causal and [each.name for each in checkpoints if each.name not in causal]:
@@ -32,10 +33,11 @@ def score_models(
     heads, place = {name: content[:lines] for name, content in texts.items()}, pick_device(device)
     scores, encoders, first = list[ModelScore](), list[EncoderScore](), Vectors()
     for preview, tokenizer in zip(checkpoints, tokenizers, strict=True):
+        release_memory(place)
         checkpoint = preview.with_weights()
         with (
             progress.stage("score model", len(texts)) as advance,
-            refusing_lack_of_memory(checkpoint, place),
+            running(checkpoint, place),
         ):
             if causal:
                 scores += score_model(

@@ -1,36 +1,29 @@
 """Any text model behind one interface: hidden states of ids, with some tokens' rows replaced."""
 
+import inspect
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from tokengraft.model.halved import as_stored
 from tokengraft.model.kinds import Kind
+from tokengraft.model.layout import Role
+from tokengraft.model.layout.built import per_token_tensors
+from tokengraft.model.lookups import Tokens, intercept_lookups
 
+MAIN = "input"  # the name of the main input table; any others are input2, input3 and so on
 _SILENT_FRAMES = 16
+_TRIAL_IDS = range(20, 36)
 
 
-@dataclass(frozen=True)
-class Tokens:
-    """Rows of ids, padded at their ends."""
-
-    ids: Tensor
-    mask: Tensor
-    slots: Tensor | None = None  # where a token's row is one of `rows`, which; elsewhere -1
-    rows: Tensor | None = None
-
-    @classmethod
-    def of(cls, lines: Sequence[Sequence[int]], device: torch.device) -> Self:
-        longest = max(map(len, lines))
-        ids = torch.tensor(
-            [[*line, *[-1] * (longest - len(line))] for line in lines], device=device
-        )
-        return cls(ids.clamp(min=0), ids >= 0)
+class UnsupportedError(Exception):
+    """The model is built in a way that cannot be handled. The message says how."""
 
 
 class _ReachedError(Exception):
@@ -41,30 +34,82 @@ def _stop(_: nn.Module, arguments: tuple[Any, ...], keywords: dict[str, Any]) ->
     raise _ReachedError(arguments[0] if arguments else keywords["hidden_states"])
 
 
+@dataclass(frozen=True)
+class LogitRule:
+    """What a model does to its head's output: `cap * tanh(factor * output / cap) + offsets`."""
+
+    factor: float
+    cap: float  # 0 for none
+    offsets: Tensor  # for each row of the head; very low for those that the model never writes
+
+    def squashed(self, outputs: Tensor) -> Tensor:
+        if self.cap:
+            return self.cap * torch.tanh(outputs * (self.factor / self.cap))
+        return outputs * self.factor
+
+
 class Network:
     def __init__(self, model: Any, kind: Kind) -> None:
         self.model, self.kind, self.device = model, kind, model.device
-        embedding = model.get_input_embeddings()
-        self.matrix: Tensor = embedding.weight
-        self.head: Any = None if kind == "encoder" else model.get_output_embeddings()
-        self.tied = self.head is not None and self.head.weight.data_ptr() == self.matrix.data_ptr()
-        self.hears = model.main_input_name == "input_features"
+        self.hears = kind == "encoder-decoder" and model.main_input_name == "input_features"
         self.reads = kind != "causal" and not self.hears  # whether it has an encoder of text
         self._tokens: Tokens | None = None
-        for module in model.modules():
-            if isinstance(module, nn.Embedding) and module.weight.shape == self.matrix.shape:
-                # Some models, such as Gemma, scale a row as they look it up.
-                some = torch.arange(64, device=self.device)[None]
-                scale = module(some).float().norm() / module.weight[:64].float().norm()
-                module.register_forward_hook(partial(self._replace_rows, scale.nan_to_num(1.0)))
+        self._looked_up: list[nn.Parameter] = []
+        self.tables: dict[str, nn.Parameter] = {}
 
-    def _replace_rows(self, scale: Tensor, _: nn.Module, __: Any, output: Tensor) -> Tensor:
-        tokens = self._tokens
-        if tokens is None or tokens.slots is None or tokens.rows is None or not len(tokens.rows):
-            return output
-        slots = tokens.slots.reshape(output.shape[:-1])
-        rows = nn.functional.embedding(slots.clamp(min=0), tokens.rows * scale)
-        return torch.where(slots[..., None] >= 0, rows.to(output.dtype), output)
+        tensors, heads = model.state_dict(keep_vars=True), []
+        self._table_modules: list[nn.Module] = []
+        for name, tensor in per_token_tensors(model).items():
+            owner = model.get_submodule(name.rpartition(".")[0])
+            if tensor.role == Role.INPUT:
+                if owner not in self._table_modules:
+                    self._table_modules.append(owner)
+                    intercept_lookups(owner, tensors[name], self._on_lookup)
+            elif tensor.role == Role.HEAD and name.endswith(".weight"):
+                heads.append(owner)
+        self.head: Any = None
+        if kind != "encoder":
+            self.head = model.get_output_embeddings() or next(iter(heads), None)
+            if self.head not in heads:
+                raise UnsupportedError("its head is not one matrix with a row for each token")
+        self._find_tables()
+
+    def _find_tables(self) -> None:
+        """The input tables are those that a pass over text looks tokens up in."""
+        with torch.no_grad():
+            of_encoder = self._tables_used(lambda: self.encoded(self._trial)) if self.reads else []
+            of_decoder = []
+            if self.head:
+                inputs = self._decoder_inputs(self._trial, self._trial)
+                of_decoder = self._tables_used(lambda: self.model(**inputs))
+        tables = list(dict.fromkeys([*of_decoder, *of_encoder]))
+        if not tables:
+            raise UnsupportedError("it does not look tokens up in an embedding")
+        if self.head:
+            tables.sort(key=lambda table: table is not self.head.weight)
+        self.tables = {MAIN if n == 1 else f"{MAIN}{n}": t for n, t in enumerate(tables, 1)}
+        self._encoder_has_own_table = not set(of_encoder) <= set(of_decoder)
+
+    def _tables_used(self, run: Callable[[], object]) -> list[nn.Parameter]:
+        self._looked_up = []
+        run()
+        return self._looked_up
+
+    def _on_lookup(self, table: nn.Parameter, ids: Tensor, rows: Tensor) -> Tensor:
+        if not self.tables:
+            self._looked_up.append(table)
+        for name, known in self.tables.items():
+            if known is table and self._tokens:
+                return self._tokens.with_replacements(name, ids, rows)
+        return rows
+
+    @property
+    def matrix(self) -> Tensor:
+        return as_stored(self.tables[MAIN])
+
+    @property
+    def tied(self) -> bool:
+        return self.head is not None and self.head.weight is self.tables[MAIN]
 
     @contextmanager
     def _reading(self, tokens: Tokens) -> Iterator[None]:
@@ -74,12 +119,20 @@ class Network:
         finally:
             self._tokens = None
 
-    def encoded(self, tokens: Tokens) -> Tensor:
-        """The encoder's last states."""
+    @cached_property
+    def _encoder(self) -> Callable[..., Any]:
         has_decoder = getattr(self.model.config, "is_encoder_decoder", False)
         encoder = self.model.get_encoder() if has_decoder else self.model
+        # An embedder that is built on a decoder would keep a cache, which recomputing fills twice.
+        has_cache = "use_cache" in inspect.signature(encoder.forward).parameters
+        return partial(encoder, use_cache=False) if has_cache else encoder
+
+    def encoded(self, tokens: Tokens) -> Tensor:
+        """The encoder's last states."""
         with self._reading(tokens):
-            states: Tensor = encoder(input_ids=tokens.ids, attention_mask=tokens.mask.long())[0]
+            states: Tensor = self._encoder(input_ids=tokens.ids, attention_mask=tokens.mask.long())[
+                0
+            ]
         return states
 
     def decoded(self, tokens: Tokens, source: Tokens, layer: int | None = None) -> Tensor:
@@ -90,21 +143,26 @@ class Network:
             try:
                 self.model(**inputs)
             except _ReachedError as reached:
-                states: Tensor = reached.args[0]
-        return states
+                return _by_position(reached.args[0], tokens)
+        raise UnsupportedError("it gives its logits without calling its head")
+
+    def own_logits(self, tokens: Tokens, source: Tokens) -> Tensor:
+        """The logits as transformers computes them, with the model's own rows."""
+        logits: Tensor = self.model(**self._decoder_inputs(tokens, source)).logits
+        return logits
 
     def _decoder_inputs(self, tokens: Tokens, source: Tokens) -> dict[str, Any]:
         if self.kind == "causal":
             return {"input_ids": tokens.ids, "use_cache": False}
-        from transformers.modeling_outputs import BaseModelOutput
-
         inputs: dict[str, Any] = {"decoder_input_ids": tokens.ids, "use_cache": False}
         if self.hears:
             context: Any = self._silence.expand(len(tokens.ids), -1, -1)
         else:
-            with torch.no_grad():
+            # Rows that the decoder reads too learn there, at a third of the cost.
+            learns = torch.is_grad_enabled() and self._encoder_has_own_table
+            with torch.set_grad_enabled(learns):
                 context, inputs["attention_mask"] = self.encoded(source), source.mask.long()
-        return inputs | {"encoder_outputs": BaseModelOutput(last_hidden_state=context)}
+        return inputs | {"encoder_outputs": _encoder_output(context)}
 
     @cached_property
     def _silence(self) -> Tensor:
@@ -117,14 +175,14 @@ class Network:
 
     @cached_property
     def _trial(self) -> Tokens:
-        return Tokens.of([[5, 6]], self.device)
+        return Tokens.of([_TRIAL_IDS], self.device)
 
     def _layers_run_by(self, run: Callable[[], object]) -> list[nn.Module]:
         """The largest list of modules that a pass goes through, which leaves out a vision tower."""
         used: list[nn.ModuleList] = []
         with ExitStack() as hooks, torch.no_grad():
             for layers in self.model.modules():
-                if isinstance(layers, nn.ModuleList) and len(layers):
+                if isinstance(layers, nn.ModuleList) and len(layers) and layers[0] is not None:
                     note = partial(lambda layers, *_: used.append(layers), layers)
                     hooks.enter_context(layers[0].register_forward_pre_hook(note))
             run()
@@ -141,28 +199,50 @@ class Network:
         inputs = self._decoder_inputs(self._trial, self._trial)
         return self._layers_run_by(lambda: self.model(**inputs))
 
-    @cached_property
-    def _squash(self) -> tuple[float, float]:
-        """The factor on the head's output and the cap on the result, found by trying."""
+    def looks_up_tokens(self, layer: nn.Module) -> bool:
+        return any(module in self._table_modules for module in layer.modules())
 
-        def ramp(_: nn.Module, __: Any, output: Tensor) -> Tensor:
+    @cached_property
+    @torch.no_grad()
+    def logit_rule(self) -> LogitRule:
+        """Found by making the head give known values, and reading the logits that result."""
+        probes = torch.tensor([0.0, 1.0, 8192.0], device=self.device)
+
+        def fake(_: nn.Module, __: Any, output: Tensor) -> Tensor:
             values = torch.zeros_like(output)
-            values[..., 1], values[..., 2] = 1.0, 8192.0
+            values[0, :3] = probes[:, None].to(output.dtype)
             return values
 
-        inputs = self._decoder_inputs(self._trial, self._trial)
-        with self.head.register_forward_hook(ramp), torch.no_grad():
-            zero, one, large = self.model(**inputs).logits[0, 0, :3].tolist()
-        factor, cap = one - zero, large - zero
-        return (
-            (cap * math.atanh(factor / cap), cap) if factor < cap < 4096 * factor else (factor, 0)
-        )
+        with self.head.register_forward_hook(fake):
+            at_zero, at_one, at_large = self.own_logits(self._trial, self._trial)[0, :3].float()
+        offsets = torch.full((len(self.head.weight),), -1e4, device=self.device)
+        offsets[: len(at_zero)] = at_zero.clamp(min=-1e4)
+        plain = int(at_zero.abs().argmin())
+        factor, cap = ((each[plain] - at_zero[plain]).item() for each in (at_one, at_large))
+        if factor < cap < 4096 * factor:
+            return LogitRule(cap * math.atanh(factor / cap), cap, offsets)
+        return LogitRule(factor, 0.0, offsets)
 
-    def logits(self, products: Tensor) -> Tensor:
-        """From what the head's matrix and bias give."""
-        factor, cap = self._squash
-        return cap * torch.tanh(products * (factor / cap)) if cap else products * factor
 
-    @property
-    def logit_factor(self) -> float:
-        return self._squash[0]
+def _encoder_output(states: Tensor) -> Any:
+    """With the empty fields that a mixture of experts looks for too."""
+    from transformers.modeling_outputs import BaseModelOutput
+
+    output = BaseModelOutput(last_hidden_state=states)
+    for name in ("router_probs", "router_logits", "global_attentions"):
+        object.__setattr__(output, name, None)
+    return output
+
+
+def _by_position(states: Tensor, tokens: Tokens) -> Tensor:
+    """States as (line, position, values), however a model arranges them between its layers."""
+    lines, length = tokens.ids.shape
+    if states.dim() == 4 and states.shape[1:3] == (lines, length):  # Gemma 3n's parallel streams
+        states = states.permute(1, 2, 0, 3)
+    elif states.shape[:2] != (lines, length) and states.shape[:2] == (length, lines):
+        states = states.transpose(0, 1)
+    elif states.dim() == 2:
+        states = states.reshape(lines, length, -1)
+    if states.shape[:2] != (lines, length):
+        raise UnsupportedError("its hidden states are not one vector for each token")
+    return states.flatten(2)

@@ -5,11 +5,13 @@ from torch import Tensor
 
 from tokengraft.files import read_json
 from tokengraft.formats.checkpoint import Checkpoint
+from tokengraft.model.kinds import pooling_folder
 
 
 def pooling_of(checkpoint: Checkpoint) -> str:
     """`cls`, `lasttoken` or else `mean`."""
-    names = [name for name in checkpoint.listing if name.endswith("_Pooling/config.json")][:1]
+    wanted = f"{pooling_folder(checkpoint) or '_Pooling'}/config.json"
+    names = [name for name in checkpoint.listing if name.endswith(wanted)][:1]
     checkpoint.fetch(names)
     config = read_json(checkpoint.folder / names[0], 1 << 20) if names else {}
     for mode, key in (("cls", "cls_token"), ("lasttoken", "lasttoken")):
@@ -21,5 +23,6 @@ def pooling_of(checkpoint: Checkpoint) -> str:
 def pooled(states: Tensor, mask: Tensor, mode: str) -> Tensor:
     if mode == "mean":
         return (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
-    at = (mask.sum(1) - 1) * (mode == "lasttoken")
-    return states[torch.arange(len(states), device=states.device), at]
+    if mode == "cls":
+        return states[:, 0]
+    return states[torch.arange(len(states), device=states.device), mask.sum(1) - 1]

@@ -65,7 +65,7 @@ def _start_of(line: str) -> str:
     return start.rpartition(" ")[0].rstrip() or start
 
 
-@torch.inference_mode()
+@torch.no_grad()
 def _nats(model: Any, lead: int, ids: list[int]) -> float:
     total, window = 0.0, min(longest_context(model), 1024) - 1
     for start in range(0, len(ids), window):

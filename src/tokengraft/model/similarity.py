@@ -10,7 +10,8 @@ from tokengraft.formats.checkpoint import Checkpoint
 from tokengraft.formats.loading import LoadedTokenizer
 from tokengraft.model.framing import frame_of
 from tokengraft.model.kinds import model_kind
-from tokengraft.model.network import Network, Tokens
+from tokengraft.model.lookups import Tokens
+from tokengraft.model.network import Network
 from tokengraft.model.pooling import pooled, pooling_of
 from tokengraft.model.torch_loading import load_model, longest_context
 from tokengraft.progress import Advance

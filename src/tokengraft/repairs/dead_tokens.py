@@ -117,7 +117,10 @@ def prove_revival(
     witnesses = {t: outcome.witnesses[t] for t in (*revived, *bridges) if t in outcome.witnesses}
     shown = list(witnesses.values())
     encodings = zip(witnesses, before.encode(shown), after.encode(shown), strict=True)
-    unseen = "A model trained with this tokenizer has never seen the revived tokens."
+    unseen = (
+        "A model that was trained with the damaged tokenizer has never seen the revived tokens. "
+        "`tokengraft embed` gives them rows, and keeps those that look trained."
+    )
     return RepairReport(
         output=None,
         dead_before=len(deaths),

@@ -57,7 +57,7 @@ def repair_tokenizer(
         warnings.append(f"The result is still broken: {unmended[0].evidence}. Mend that by hand.")
     mended = _gone(subject.faults, faults)
     mended += [f for f in corrupting if all(f.id != other.id for other in still_corrupting)]
-    files[CHANGES] = _changes(revival, loaded)
+    files[CHANGES] = _changes(revival, loaded, [f.id for f in report.revived if f.id is not None])
     return files, replace(report, mended=mended, unmended=unmended, warnings=warnings)
 
 
@@ -125,9 +125,11 @@ def _gone(before: Sequence[Fault], after: Sequence[Fault]) -> list[Finding]:
     return [fault_finding(f) for f in before if (f.kind, f.subject or f.message) not in remaining]
 
 
-def _changes(revival: Revival, loaded: LoadedTokenizer) -> bytes:
+def _changes(revival: Revival, loaded: LoadedTokenizer, revived: list[int]) -> bytes:
     host, ids = revival.host, revival.ids
     origins = {token: {"role": "bridge"} for token in ids.grafted}
-    changes = list_changes(host.vocabulary, host.engine, revival.vocabulary, ids, origins)
+    changes = list_changes(
+        host.vocabulary, host.engine, revival.vocabulary, ids, origins, revived=revived
+    )
     changes["host_fingerprint"] = loaded.vocabulary.fingerprint
     return write_changes(changes)

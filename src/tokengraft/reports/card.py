@@ -33,6 +33,11 @@ def gain_and_cost(report: AdaptReport) -> Iterator[str]:
     yield f"{report.replaced:,} of {report.size:,} ids have a new token."
     if report.size != report.host_size:
         yield f"The host had {report.host_size:,}."
+    if report.revived:
+        yield (
+            f"{len(report.revived):,} tokens that the host held but never produced are in use now, "
+            "so the model needs rows for them too."
+        )
     if report.placeholders:
         yield f"{len(report.placeholders):,} placeholders are gone, from {report.placeholders[0]}."
     if report.special_tokens:

@@ -35,9 +35,19 @@ def _embedded(report: EmbedReport) -> Iterator[str]:
             f"`tokengraft embed` set {report.rows:,} rows from their tokens' pieces in the host "
             f"({report.method}). `embedding.json` lists them. They need continued training."
         )
+    if report.revived_rows:
+        yield revived_sentence(report)
     if report.unknown_rows:
         yield f"{report.unknown_rows:,} of them were unknown to the host, and are partly noise."
-    yield "It left the layers, and the row of every token that stayed, as the host has them."
+    yield "It left the layers, and every other token's row, as the host has them."
+
+
+def revived_sentence(report: EmbedReport) -> str:
+    kept = f"{report.kept_rows:,} of those look trained, and are the host's own"
+    return (
+        f"{report.revived_rows:,} of the rows are of tokens that the host held but never produced; "
+        f"{kept if report.kept_rows else 'none of those looked trained'}."
+    )
 
 
 def _healed(report: HealReport) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from tokengraft import results
 from tokengraft.reports import tables
 from tokengraft.reports.card import gain_and_cost, redo_notice
+from tokengraft.reports.rows_card import revived_sentence
 from tokengraft.reports.summary_parts import Parts, sample_parts, summary
 from tokengraft.reports.tables import sources_table
 
@@ -70,6 +71,8 @@ def _(report: results.EmbedReport) -> Parts:
     )
     if report.matrix_rows != report.host_matrix_rows:
         yield f"The embedding has {report.matrix_rows:,} rows, and had {report.host_matrix_rows:,}."
+    if report.revived_rows:
+        yield revived_sentence(report)
     if report.left_out:
         more = f" and {len(report.left_out) - 5} more" if len(report.left_out) > 5 else ""
         yield f"Left out as outdated: {', '.join(report.left_out[:5])}{more}."
@@ -85,5 +88,6 @@ def _(report: results.HealReport) -> Parts:
         f"held-out loss {report.held_out_before:.3f} → {report.held_out_after:.3f}, in "
         f"{report.output}."
     )
+    yield f"Loaded again from the written files, the model measures {report.held_out_saved:.3f}."
     if report.untied:
         yield "The model has a head of its own now."

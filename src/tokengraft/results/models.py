@@ -17,6 +17,8 @@ class EmbedReport(Report):
     matrix_rows: int = 0
     unknown_rows: int = 0  # of tokens that the host spelled as unknown
     left_out: list[str] = field(default_factory=list)  # files that the vocabulary outdates
+    revived_rows: int = 0  # of `rows`, those of tokens that the host held but never produced
+    kept_rows: int = 0  # of those, the ones that look trained, and so are the host's
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,3 +37,4 @@ class HealReport(Report):
     held_out_after: float | None = None
     surviving_rows: int = 0  # that were trained beside the new ones
     untied: bool = False
+    held_out_saved: float | None = None  # measured again, on the files as they were written

@@ -117,6 +117,7 @@ class AdaptReport(Report):
     sources: list[SourceRead] = field(default_factory=list)
     embed: EmbedReport | None = None
     heal: HealReport | None = None
+    revived: list[int] = field(default_factory=list)  # ids that the host held but never produced
     # What changes.json holds. It is long, so `to_json` leaves it out.
     changes: Mapping[str, Any] = field(default_factory=dict, repr=False)
 

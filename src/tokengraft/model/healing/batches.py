@@ -1,74 +1,96 @@
-"""How much a step takes on, and what the model is shown beside the corpus."""
+"""Text as the model is given it: how much at a time, and between which special tokens."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
 
+import numpy as np
 import torch
 
-from tokengraft.measure.probe import PROBE
+from tokengraft.formats.loading import LoadedTokenizer
+from tokengraft.model.framing import Frame, frame_of, leading_id
+from tokengraft.model.healing.teacher import Lesson, Teacher
+from tokengraft.model.healing.text import BREAK
+from tokengraft.model.lookups import Tokens
 from tokengraft.model.memory import checkpoint_activations, free_bytes
 from tokengraft.model.network import Network
 from tokengraft.model.torch_loading import longest_context
-from tokengraft.vocab import Engine
 
 _CPU_SHAPE, _GPU_SHAPE = (4, 96), (16, 256)
 _FLOATS_PER_WIDTH = 24  # that a layer keeps for the gradient, for each token
 _SMALL_MODEL = 200_000_000
 _CPU_BYTES = 700 << 20
-_SAMPLED = (32, 24)  # texts, and tokens in each
 
 
 @dataclass(frozen=True)
-class Shape:
-    rows: int
-    length: int
+class Batch:
+    given: Tokens  # to the decoder
+    source: Tokens  # to the encoder, where there is one
+    targets: torch.Tensor  # for the last positions of `given`
 
 
-def fit_batches(network: Network) -> Shape:
-    """Keep activations if they fit; or else compute them twice, and then take fewer rows."""
-    device, width = network.device, network.matrix.shape[1]
+class Batcher:
+    """It holds nothing of the model, so it can outlive it."""
+
+    def __init__(self, network: Network, tokenizer: LoadedTokenizer, teacher: Teacher) -> None:
+        self._engine, self._teacher, self._device = tokenizer.engine, teacher, network.device
+        self.context = longest_context(network.model)
+        self.rows, self.length = _fit_to_memory(network, self.context)
+        self.encoder_frame = frame_of(tokenizer.engine)
+        self.decoder_frame: Frame = (_lead(network, tokenizer), ())
+
+    @property
+    def tokens(self) -> int:
+        return self.rows * self.length
+
+    def of_stream(self, stream: np.ndarray) -> Batch:
+        """Running text, cut into rows that each start as a document does."""
+        lead, (before, after) = list(self.decoder_frame[0]), self.encoder_frame
+        length = min(self.length, len(stream), self.context - len(lead))
+        ids = np.where(stream == BREAK, lead[0], stream)[: len(stream) // length * length]
+        lines = ids.reshape(-1, length).tolist()
+        return Batch(
+            given=Tokens.of([lead + line[:-1] for line in lines], self._device),
+            source=Tokens.of([[*before, *line, *after] for line in lines], self._device),
+            targets=torch.tensor(lines, device=self._device),
+        )
+
+    def of_lines(self, lines: Sequence[str], most: int | None = None) -> list[Batch]:
+        stream = np.array([t for ids in self._engine.iterate(lines) for t in (*ids, BREAK)])
+        parts = np.split(stream, range(self.tokens, len(stream), self.tokens))
+        return list(map(self.of_stream, parts[:most]))
+
+    def lessons(self, texts: Sequence[str], for_encoder: bool) -> list[Lesson]:
+        frame = self.encoder_frame if for_encoder else self.decoder_frame
+        return self._teacher.lessons(self._engine, texts, frame, min(self.context - 2, 256))
+
+
+def _fit_to_memory(network: Network, context: int) -> tuple[int, int]:
+    """The rows of a batch, and their length.
+
+    Activations are kept if they fit. If not, they are computed again for the gradient, and if that
+    is not enough, a batch gets fewer rows.
+    """
+    device = network.device
+    width = network.matrix.shape[1]
     layers = [*network.encoder_layers, *network.decoder_layers]
     rows, length = _CPU_SHAPE if device.type == "cpu" else _GPU_SHAPE
-    length = min(length, longest_context(network.model) - 1)
+    length = min(length, context - 1)
     room, per_layer = free_bytes(device) // 3, 4 * _FLOATS_PER_WIDTH * width * length
     if device.type == "cpu":
         is_small = sum(p.numel() for p in network.model.parameters()) < _SMALL_MODEL
         room = min(room, _CPU_BYTES if is_small else _CPU_BYTES // 3)
     if rows * per_layer * len(layers) > room:
-        checkpoint_activations(layers)
+        # A look-up that is run again would no longer see the rows in training.
+        checkpoint_activations(layer for layer in layers if not network.looks_up_tokens(layer))
         per_row = per_layer * (2 + len(layers) / _FLOATS_PER_WIDTH)
         rows = max(min(rows, int(room / per_row)), 1)
-    return Shape(rows, length)
+    return rows, length
 
 
-@torch.no_grad()
-def other_text(
-    network: Network, engine: Engine, lead: list[int], new: list[int], sample: bool
-) -> list[str]:
-    """Text that the model knew: the probe and, with `sample`, what it writes unasked."""
-    texts = list(chain(*PROBE.values()))
-    if not sample:
-        return texts
-    prompt = torch.tensor([lead] * _SAMPLED[0], device=network.device)
-    count = min(_SAMPLED[1], longest_context(network.model) - len(lead))
-    plain = {
-        "temperature": 1.0,
-        "top_k": 0,
-        "top_p": 1.0,
-        "repetition_penalty": 1.0,
-        "num_beams": 1,
-    }
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
-        written = network.model.generate(
-            prompt,
-            attention_mask=torch.ones_like(prompt),
-            do_sample=True,
-            suppress_tokens=new,
-            min_new_tokens=count,
-            max_new_tokens=count,
-            max_length=None,
-            pad_token_id=lead[0],
-            **plain,
-        )
-    return texts + engine.decode(written[:, len(lead) :].tolist())
+def _lead(network: Network, tokenizer: LoadedTokenizer) -> list[int]:
+    """What a decoder is given before a text."""
+    start = getattr(network.model.config, "decoder_start_token_id", None)
+    if network.kind != "encoder-decoder" or start is None:
+        return [leading_id(tokenizer)]
+    before = frame_of(tokenizer.engine)[0]
+    return list(before) if network.hears and before else [start]

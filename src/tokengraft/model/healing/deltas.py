@@ -44,7 +44,8 @@ class Pieces:
         self.centre, self.deviation = sample.mean(0), sample.std(0).mean().item()
         groups = groups_of(pieces).to(device)
         is_shared = torch.bincount(groups.flatten()) > 1
-        self.groups = (is_shared.cumsum(0) * is_shared)[groups]  # 0 for a group of one
+        numbers = torch.where(is_shared, is_shared.cumsum(0), 0)  # 0 for a group of one
+        self.groups = numbers[groups]
 
     @property
     def parts(self) -> int:
@@ -150,8 +151,9 @@ class Delta(nn.Module):
             optimizer.zero_grad()
 
     def _moments(self, parameter: nn.Parameter) -> dict[str, Any]:
+        of_tables, of_networks = self._optimizers
         is_table = parameter is self.own or parameter is self.shared
-        moments: dict[str, Any] = self._optimizers[not is_table].state[parameter]
+        moments: dict[str, Any] = (of_tables if is_table else of_networks).state[parameter]
         return moments
 
     def state(self, with_moments: bool) -> dict[str, Tensor]:

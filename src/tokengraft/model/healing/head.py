@@ -7,9 +7,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
+from tokengraft.model.halved import in_precision_of
 from tokengraft.model.healing.rows import Rows, RowsOf
-from tokengraft.model.memory import in_little_memory, product
+from tokengraft.model.memory import in_little_memory
 
 _BLOCK_LOGITS = 1 << 22
 _KEPT_LOGITS = 1 << 25  # beyond this, blocks are computed again for the gradient
@@ -21,7 +23,7 @@ class States:
 
     hidden: Tensor
     targets: Tensor
-    frozen_mass: Tensor  # the log of their summed exponentials
+    frozen_mass: Tensor  # the log of the summed exponentials of their logits
     frozen_logit: Tensor  # the target's, if it is frozen
 
     def __add__(self, other: "States") -> "States":
@@ -36,27 +38,32 @@ class States:
 
 class Head:
     def __init__(self, rows: Rows) -> None:
-        self._rows, self._logits, bias = rows, rows.network.logits, rows.network.head.bias
-        self.bias = (
-            torch.zeros(len(rows.output), device=rows.ids.device) if bias is None else bias.float()
-        )
-        self._barred = torch.zeros_like(self.bias).index_fill(0, rows.ids, -1e4)
+        self._rows, self._rule = rows, rows.network.logit_rule
+        bias = getattr(rows.network.head, "bias", None)
+        self.bias = torch.zeros_like(self._rule.offsets) if bias is None else bias.float()
+        self._frozen_offsets = self._rule.offsets.index_fill(0, rows.ids, -1e4)
 
     def _call(self, states: int) -> Callable[..., Any]:
         is_large = states * len(self.bias) > _KEPT_LOGITS or len(self._rows.blocks) > 1
         return in_little_memory if is_large else operator.call
 
+    def _logits(self, products: Tensor, ids: Tensor) -> Tensor:
+        return self._rule.squashed(products + self.bias[ids]) + self._rule.offsets[ids]
+
     def states(self, hidden: Tensor, targets: Tensor) -> States:
         matrix, step = self._rows.output, max(_BLOCK_LOGITS // len(hidden), 1)
+        if hidden.dtype != matrix.dtype:
+            hidden = hidden.float()
 
         def mass(hidden: Tensor, block: slice) -> Tensor:
-            logits = self._logits(product(hidden, matrix[block]).float() + self.bias[block])
-            return (logits + self._barred[block]).logsumexp(1)
+            products = functional.linear(hidden, in_precision_of(hidden, matrix[block])).float()
+            logits = self._rule.squashed(products + self.bias[block])
+            return (logits + self._frozen_offsets[block]).logsumexp(1)
 
         call, blocks = self._call(len(hidden)), range(0, len(matrix), step)
         masses = torch.stack([call(mass, hidden, slice(at, at + step)) for at in blocks])
         hidden = hidden.float()
-        own = self._logits((hidden * matrix[targets]).sum(1) + self.bias[targets])
+        own = self._logits((hidden * matrix[targets]).sum(1), targets)
         return States(hidden, targets, masses.logsumexp(0), own)
 
     def trained_part(self, states: States, rows_of: RowsOf) -> tuple[Tensor, Tensor]:
@@ -65,10 +72,11 @@ class Head:
         wanted = rows.slot_of[states.targets]
 
         def part(hidden: Tensor, slots: Tensor) -> Tensor:
-            logits = self._logits(hidden @ rows_of(slots).T + self.bias[rows.ids[slots]])
+            logits = self._logits(hidden @ rows_of(slots).T, rows.ids[slots])
             at = wanted - slots[0]
             picked = logits.gather(1, at.clamp(0, len(slots) - 1)[:, None])[:, 0]
-            return torch.stack([logits.logsumexp(1), picked * ((at >= 0) & (at < len(slots)))])
+            is_in_block = (at >= 0) & (at < len(slots))
+            return torch.stack([logits.logsumexp(1), torch.where(is_in_block, picked, 0.0)])
 
         call = self._call(len(states))
         parts = torch.stack([call(part, states.hidden, slots) for slots in rows.blocks])

@@ -5,13 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokengraft.errors import InputError
+from tokengraft.errors import InputError, require_torch
 from tokengraft.formats.changes import Changes
 from tokengraft.formats.checkpoint import Checkpoint
 from tokengraft.formats.loading import LoadedTokenizer
+from tokengraft.model.healing.state import Budget
 from tokengraft.model.healing.teacher import Teacher, lost_share
-from tokengraft.model.healing.text import TrainingText
+from tokengraft.model.healing.text import TrainingText, check_corpus
 from tokengraft.model.kinds import model_kind
+from tokengraft.model.record import read_embedding
+from tokengraft.recipe import Source
 from tokengraft.vocab import Vocabulary
 
 LOSSES, ROWS = ("auto", "distil", "next-token"), ("new", "script")
@@ -19,8 +22,8 @@ _DISTIL_SHARE = 0.3  # of the budget, where next-token loss follows
 _SOME_LOST, _MOST_LOST = 0.25, 0.5  # of the new tokens' uses
 _LEAST_USES = 3  # in the text, of a survivor that is trained
 _NOTHING_TO_TEACH = (
-    "The host spells this text's new tokens as unknown, so it has nothing to teach. They need "
-    "training on text, or on the model's own task."
+    "The host has nothing to teach about this text's new tokens: it spells them as unknown, or "
+    "their rows are its own. They need training on text, or on the model's own task."
 )
 
 
@@ -47,6 +50,23 @@ class Options:
             )
 
 
+@dataclass(frozen=True)
+class Heal:
+    """What the user asked of `heal`."""
+
+    corpus: Sequence[Source]
+    budget: Budget
+    options: Options
+    device: str | None
+    job_name: str  # see `training_of`
+    embedded: Checkpoint | None = None  # the model to start from, unless it is embedded first
+
+    def check(self, checkpoint: Checkpoint) -> None:
+        check_corpus(self.corpus)
+        self.options.check(checkpoint)
+        require_torch("`heal`")
+
+
 @dataclass(frozen=True, eq=False)
 class Job:
     tokenizer: LoadedTokenizer
@@ -54,6 +74,8 @@ class Job:
     options: Options
     text: TrainingText
     teacher: Teacher
+    new: list[int]  # the new and the revived tokens
+    taught: list[int]  # those of them that the host can teach
     pieces: Mapping[int, Sequence[int]]  # of each trained token, in surviving tokens
     unknown: frozenset[int]  # new tokens that the host spelled as unknown
     stages: Mapping[str, float]  # each loss, with the share of the budget at which it ends
@@ -67,32 +89,42 @@ def plan_job(
     lines: Sequence[str],
     options: Options,
 ) -> Job:
-    vocabulary, new, text = (
-        tokenizer.vocabulary,
-        list(changes.pieces),
-        TrainingText(lines, tokenizer),
-    )
+    vocabulary, new = tokenizer.vocabulary, list(changes.needing_rows)
+    text, unknown_id = TrainingText(lines, tokenizer), vocabulary.unknown_id
     if not text.counts[new].any():
         raise InputError("The corpus uses none of the new tokens. Give text in their language.")
-    teacher, unknown_id = Teacher.of_survivors(vocabulary, new), vocabulary.unknown_id
-    spelled = teacher.engine.all_pieces([vocabulary.spellings[token] or "" for token in new])
-    pieces = {token: its or [unknown_id or 0] for token, its in zip(new, spelled, strict=True)}
-    unknown = {t for t, its in zip(new, spelled, strict=True) if not its or unknown_id in its}
+    # A revived token whose row was trained before needs no teacher. It goes on from that row.
+    kept = set(read_embedding(checkpoint.folder).get("kept_ids", ()))
+    fresh = [token for token in new if token not in kept]
+    teacher = Teacher.of_survivors(vocabulary, fresh)
+    spelled = teacher.engine.all_pieces([vocabulary.spellings[token] or "" for token in fresh])
+    pieces = {token: its or [unknown_id or 0] for token, its in zip(fresh, spelled, strict=True)}
+    pieces |= {token: [token] for token in new if token in kept}
+    unknown = {t for t, its in zip(fresh, spelled, strict=True) if not its or unknown_id in its}
     lost = lost_share(changes, text.counts)
     if options.host:
         del teacher  # before the next engine is loaded
         teacher, lost = Teacher.of_host(options.host, vocabulary, changes), 0.0
+        in_host = changes.needing_rows
         unknown = {
-            t
-            for t in unknown
-            if unknown_id in teacher.places[[*changes.pieces[t]]] or not changes.pieces[t]
+            t for t in unknown if not in_host[t] or unknown_id in teacher.places[[*in_host[t]]]
         }
     if options.rows == "script":
         pieces |= {token: [token] for token in _survivors(vocabulary, new, text.counts)}
-    teaches = bool(text.counts[[*changes.pieces.keys() - unknown]].any())
-    stages, warnings = _stages(checkpoint, options.loss, lost, teaches)
+    taught = [token for token in fresh if token not in unknown]
+    stages, warnings = _stages(checkpoint, options.loss, lost, bool(text.counts[taught].any()))
     return Job(
-        tokenizer, changes, options, text, teacher, pieces, frozenset(unknown), stages, warnings
+        tokenizer=tokenizer,
+        changes=changes,
+        options=options,
+        text=text,
+        teacher=teacher,
+        new=new,
+        taught=taught,
+        pieces=pieces,
+        unknown=frozenset(unknown),
+        stages=stages,
+        warnings=warnings,
     )
 
 

@@ -26,7 +26,7 @@ _FLOOR = 0.3  # of the median variance, when directions are scaled to equal effe
 
 @dataclass(frozen=True)
 class Geometry:
-    """Of the hidden states that the head is given."""
+    """The principal directions of the hidden states that the head is given."""
 
     variances: Tensor  # rising
     directions: Tensor  # a row for each
@@ -88,18 +88,18 @@ def closed_form(
     totals = weights.index_add(0, rows.first[is_new], own[is_new])
     shares = (own / totals[rows.first]).log()
     # A surviving piece gives up its extensions' share, but only in text like the corpus.
-    offsets = torch.stack(
-        [shares + head.bias[rows.first] - head.bias[rows.ids], shares * ~is_new], 1
-    )
+    anywhere = shares + head.bias[rows.first] - head.bias[rows.ids]
+    offsets = torch.stack([anywhere, torch.where(is_new, 0.0, shares)], 1)
     distinct, which = rows.first.unique(return_inverse=True)
     form = ClosedForm(rows, geometry, rows.output[distinct], which, offsets, known)
 
     mass, logit = head.trained_part(states, form)
-    axes = torch.stack([geometry.constant, geometry.elsewhere]) * rows.network.logit_factor
+    axes = torch.stack([geometry.constant, geometry.elsewhere]) * rows.network.logit_rule.factor
     effects = states.hidden @ axes.T
     trials = torch.tensor([*product(_LEVELS, _ELSEWHERE)], device=known.device)
     if not is_new.all():  # the trials below would move the survivors too, so take a middle one
-        return replace(form, offsets=offsets + is_new[:, None] * trials[len(_ELSEWHERE) // 2])
+        middle = trials[len(_ELSEWHERE) // 2]
+        return replace(form, offsets=torch.where(is_new[:, None], offsets + middle, offsets))
     losses = [
         head.nats_from(states, mass + shift, logit + shift).sum() for shift in trials @ effects.T
     ]

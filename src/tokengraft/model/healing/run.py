@@ -1,102 +1,180 @@
-"""A healing run from a checkpoint and a corpus to trained rows and a report."""
+"""A healing run: load the model, train its rows, write them, and check what was written."""
 
-import hashlib
+import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
+import torch
 
-from tokengraft.errors import InputError, require_torch
+from tokengraft.errors import CheckError, InputError, OutOfMemoryError
 from tokengraft.formats.changes import Changes
-from tokengraft.formats.checkpoint import Checkpoint
+from tokengraft.formats.checkpoint import Checkpoint, open_checkpoint
 from tokengraft.formats.loading import LoadedTokenizer
-from tokengraft.model.healing.job import Job, Options, plan_job
-from tokengraft.model.healing.saving import HealedRows
-from tokengraft.model.healing.state import Budget, StateFile, state_paths
-from tokengraft.model.healing.text import check_corpus, training_lines
+from tokengraft.model.healing.distilling import Distiller, HostRows
+from tokengraft.model.healing.healer import Healer
+from tokengraft.model.healing.held_out import HeldOut
+from tokengraft.model.healing.identity import identities
+from tokengraft.model.healing.job import Heal, Job, plan_job
+from tokengraft.model.healing.rows import Rows, digest_of_rows
+from tokengraft.model.healing.saving import find_destinations, untying_warnings, write_rows
+from tokengraft.model.healing.state import Run, SavedState, state_paths
+from tokengraft.model.healing.text import training_lines
+from tokengraft.model.healing.training import Training
 from tokengraft.model.kinds import model_kind
-from tokengraft.model.token_tensors import token_tensors
+from tokengraft.model.layout import describe
+from tokengraft.model.memory import release_memory
+from tokengraft.model.network import Network
+from tokengraft.model.pooling import pooling_of
+from tokengraft.model.record import read_embedding, write_embedding
+from tokengraft.model.torch_loading import load_model, longest_context, pick_device, running
 from tokengraft.progress import Progress
-from tokengraft.recipe import Source
 from tokengraft.results import HealReport
 
-if TYPE_CHECKING:
-    from tokengraft.model.healing.training import Training
+_SAME_LOSS = 2e-3  # relative; a GPU does not add in the same order twice
 
 
-def train_rows(
+@dataclass(frozen=True)
+class _Trained:
+    """What is left of a run once its model has been freed."""
+
+    run: Run
+    unseen: int
+    untied: bool
+    held_out: HeldOut
+    host_rows: HostRows
+    digests: dict[str, str]
+    warnings: list[str]
+
+
+def heal_folder(
     checkpoint: Checkpoint,
     tokenizer: LoadedTokenizer,
     changes: Changes,
-    corpus: Sequence[Source],
-    budget: Budget,
-    options: Options,
-    device: str | None,
+    step: Heal,
     output: Path,
     progress: Progress,
-) -> tuple[HealedRows, HealReport]:
-    check_corpus(corpus)
-    options.check(checkpoint)
-    if not changes.pieces:
+) -> HealReport:
+    """Train a staged checkpoint's rows in place. The state is kept beside `output`."""
+    if not changes.needing_rows:
         raise InputError(
             f"{checkpoint.name} has no new rows, so it needs no `heal`. Use it as it is."
         )
-    require_torch("`heal`")
-    from tokengraft.model import torch_loading as loading
-    from tokengraft.model.healing.healer import Healer
-    from tokengraft.model.healing.training import Training
-    from tokengraft.model.network import Network
-    from tokengraft.model.pooling import pooling_of
-
-    place = loading.pick_device(device)
+    device = pick_device(step.device)
     with progress.stage("sample"):
-        lines = training_lines(corpus)
-        job = plan_job(checkpoint, tokenizer, changes, lines, options)
-    embedding = token_tensors(checkpoint, tokenizer.vocabulary)[0]
-    first_rows = embedding.read_rows(checkpoint.folder, np.array(list(changes.pieces))[:64])
+        lines = training_lines(step.corpus)
+        job = plan_job(checkpoint, tokenizer, changes, lines, step.options)
+    with running(checkpoint, device):
+        trained = _train_and_write(checkpoint, job, lines, step, device, output, progress)
+    release_memory(device)  # so that the second load takes the place of the first
+    with progress.stage("check weights"):
+        saved_loss = _check_saved(checkpoint, job, trained, device, output)
+    _update_record(checkpoint.folder, job, step, is_changed=bool(trained.run.kept))
+    return _report(job, trained, saved_loss, output, str(device))
 
-    def identity(settings: object) -> str:
-        """A saved state fits only the same rows, text, budget and settings."""
-        described = repr((changes.fingerprint, budget, settings, lines[:2000])).encode()
-        return hashlib.sha256(described + first_rows.tobytes()).hexdigest()
 
-    with loading.refusing_lack_of_memory(checkpoint, place):
-        with progress.stage("load model"):
-            network = Network(loading.load_model(checkpoint, place), model_kind(checkpoint))
-            was_tied, healer = network.tied, Healer(network, job, pooling_of(checkpoint))
-        files = [StateFile(path, identity((options, job.stages))) for path in state_paths(output)]
-        rows, length = (4, 128) if place.type == "cpu" else (8, 256)  # as version 1 had them
-        shape = rows, min(length, loading.longest_context(network.model) - 1)
-        fits_version_1 = (
-            replace(options, loss="auto", host=None) == Options() and "next-token" in job.stages
+def _train_and_write(
+    checkpoint: Checkpoint,
+    job: Job,
+    lines: Sequence[str],
+    step: Heal,
+    device: torch.device,
+    output: Path,
+    progress: Progress,
+) -> _Trained:
+    with progress.stage("load model"):
+        layout = describe(checkpoint, job.tokenizer.vocabulary)
+        network = Network(load_model(checkpoint, device), model_kind(checkpoint))
+        destinations = find_destinations(checkpoint, layout, network, job.options.untie)
+        host_rows = {}
+        if job.teacher.host:
+            for name in network.tables:
+                host_rows[name] = job.teacher.host_rows(destinations.tensors[name][0].name)
+        rows = Rows(network, job.pieces, destinations.precisions)
+        healer = Healer(network, job, rows, Distiller(network, pooling_of(checkpoint), host_rows))
+    with progress.stage("check"):
+        lines_each, length = (4, 128) if device.type == "cpu" else (8, 256)
+        first_shape = lines_each, min(length, longest_context(network.model) - 1)
+        own = identities(checkpoint, layout, job, lines, step.budget, first_shape)
+        state = SavedState(output, own)
+        training = Training(healer, step.budget, state)
+
+    warnings = [f"Resumed after {training.run.tokens:,} tokens."] if training.run.tokens else []
+    warnings += [*layout.warnings, *job.warnings]
+    if state.set_aside:
+        warnings.append(
+            "The state of an unfinished run with other weights, text or settings lay beside the "
+            f"output. It is kept as {' and '.join(path.name for path in state.set_aside)}, where "
+            "that run finds it again. Delete it if you do not need it."
         )
-        training = Training(healer, budget, *files)
-        with progress.stage("check"):
-            training.begin(StateFile(files[0].path, identity(fits_version_1 and shape), 1))
-        resumed = training.run.tokens
-        with progress.stage("heal", 1.0) as advance:
-            training.go(advance)
-    untied = was_tied and not network.tied
-    warnings = list(job.warnings)
-    if resumed:
-        warnings.insert(0, f"Resumed after {resumed:,} tokens.")
-    if options.untie and not untied:
+    if destinations.untied:
+        warnings += untying_warnings(checkpoint)
+    elif job.options.untie:
         warnings.append("--untie changes nothing: the model has a head of its own.")
-    ids = np.array(list(job.pieces) if training.run.kept else [], dtype=int)
-    report = _report(job, training, output, str(place), untied, warnings)
-    return HealedRows(ids, healer.rows.values, untied), report
+
+    with progress.stage("heal", 1.0) as advance:
+        training.go(advance)
+    write_rows(checkpoint, rows, destinations, checkpoint.folder)
+    return _Trained(
+        run=training.run,
+        unseen=int((~training.seen[job.new]).sum()),
+        untied=destinations.untied,
+        held_out=training.held_out,
+        host_rows=host_rows,
+        digests=digest_of_rows(network, list(job.pieces)),
+        warnings=warnings,
+    )
+
+
+def _check_saved(
+    checkpoint: Checkpoint, job: Job, trained: _Trained, device: torch.device, output: Path
+) -> float:
+    """Load the written files as a user would, and return their held-out loss."""
+    kept = f"The training is kept in {state_paths(output)[1]}, and the same command takes it up."
+    try:
+        written = open_checkpoint(checkpoint.folder)
+        with running(checkpoint, device):
+            network = Network(load_model(written, device), model_kind(written))
+            distiller = Distiller(network, pooling_of(written), trained.host_rows)
+            loss = trained.held_out.loss(network, distiller)
+            digests = digest_of_rows(network, list(job.pieces))
+    except OutOfMemoryError as error:
+        raise InputError(f"{error} {kept}") from None
+    except InputError as error:
+        raise CheckError(f"The healed weights do not load again. {error} {kept}") from None
+    del network, distiller
+    release_memory(device)
+
+    measured = trained.run.held_out[-1]
+    if not math.isclose(loss, measured, rel_tol=_SAME_LOSS, abs_tol=1e-6):
+        problem = f"have a held-out loss of {loss:.4f}, and training measured {measured:.4f}"
+    elif digests != trained.digests:
+        problem = "have other rows than those that were trained"
+    else:
+        return loss
+    raise CheckError(
+        f"Loaded again, the written weights of {checkpoint.name} {problem}. Nothing was written; "
+        f"please report the model. {kept}"
+    )
+
+
+def _update_record(folder: Path, job: Job, step: Heal, is_changed: bool) -> None:
+    record = read_embedding(folder)
+    survivors = {*record.get("healed_survivor_ids", ()), *(job.pieces if is_changed else ())}
+    if survivors := survivors.difference(record["changed_ids"]):
+        record["healed_survivor_ids"] = sorted(survivors)
+    write_embedding(folder, record | {"healed_by": step.job_name})
 
 
 def _report(
-    job: Job, training: "Training", output: Path, device: str, untied: bool, warnings: list[str]
+    job: Job, trained: _Trained, saved_loss: float, output: Path, device: str
 ) -> HealReport:
-    run, new = training.run, list(job.changes.pieces)
-    if unseen := int((~training.seen[new]).sum()):
+    run, warnings = trained.run, list(trained.warnings)
+    if trained.unseen:
         warnings.append(
-            f"{unseen:,} of the {len(new):,} new rows saw no example, and learned only from tokens "
-            "like them. More text, or a larger budget, reaches more."
+            f"{trained.unseen:,} of the {len(job.new):,} new rows saw no example, and learned only "
+            "from tokens like them. More text, or a larger budget, reaches more."
         )
     if not run.kept:
         warnings.append(
@@ -109,8 +187,8 @@ def _report(
     return HealReport(
         output=output,
         device=device,
-        rows=len(new),
-        unseen_rows=unseen,
+        rows=len(job.new),
+        unseen_rows=trained.unseen,
         steps=run.steps,
         tokens=run.tokens,
         minutes=round(run.seconds / 60, 2),
@@ -119,7 +197,8 @@ def _report(
         losses=run.kept,
         held_out_before=round(run.held_out[0], 4),
         held_out_after=round(run.held_out[-1], 4),
-        surviving_rows=len(job.pieces) - len(new),
-        untied=untied,
+        held_out_saved=round(saved_loss, 4),
+        surviving_rows=len(job.pieces) - len(job.new),
+        untied=trained.untied,
         warnings=warnings,
     )

@@ -1,12 +1,15 @@
 """Putting healed rows into a copy of the checkpoint's files."""
 
-from collections.abc import Callable
+import copy
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import torch
+from torch import nn
 
+from tokengraft.errors import InputError
 from tokengraft.files import dump_json, read_json, write_files
 from tokengraft.formats.checkpoint import INDEX_ENDING, Checkpoint
 from tokengraft.formats.safetensors_file import (
@@ -15,51 +18,133 @@ from tokengraft.formats.safetensors_file import (
     copy_with_twin,
     read_tensors,
 )
-from tokengraft.model.embedding import EMBEDDING, read_embedding
-from tokengraft.model.kinds import model_kind
-from tokengraft.model.token_tensors import is_copy, is_input, own_heads, token_tensors
-from tokengraft.vocab import Vocabulary
+from tokengraft.model.halved import Halved, as_stored
+from tokengraft.model.healing.rows import OUTPUT, Rows
+from tokengraft.model.kinds import architecture
+from tokengraft.model.layout import Layout, Role, built, is_copy
+from tokengraft.model.network import MAIN, Network, UnsupportedError
+from tokengraft.model.torch_loading import HALF_PRECISIONS
 
 _BLOCK_ROWS = 4096
+# llama.cpp and vLLM build these families with a tied head, whatever the config says.
+_ALWAYS_TIED_ELSEWHERE = ("gemma", "paligemma", "cohere", "aya")
 
 
 @dataclass(frozen=True)
-class HealedRows:
-    ids: np.ndarray
-    values: Callable[[str, slice], np.ndarray]  # of the input or the output, for some of the ids
-    untied: bool
+class Destinations:
+    """Where in the files each trained matrix stands."""
+
+    tensors: dict[str, list[StoredTensor]]  # by the matrix's name; the one that is loaded first
+    untied: bool = False
+    new_head: str | None = None  # the name under which an untied head is added to the files
+
+    @property
+    def precisions(self) -> dict[str, torch.dtype]:
+        stored = {
+            name: (self.tensors.get(name) or self.tensors[MAIN])[0]
+            for name in (*self.tensors, OUTPUT)
+        }
+        return {name: HALF_PRECISIONS.get(t.dtype, torch.float32) for name, t in stored.items()}
 
 
-def write_healed(
-    checkpoint: Checkpoint, vocabulary: Vocabulary, healed: HealedRows, folder: Path
+def find_destinations(
+    checkpoint: Checkpoint, layout: Layout, network: Network, untie: bool
+) -> Destinations:
+    """With `untie`, a tied head becomes a matrix of its own in the loaded model."""
+    model = network.model
+    names = built.loaded_names(model, (tensor.name for tensor in layout.tensors))
+    tensors = model.state_dict(keep_vars=True)
+    matrices = dict(network.tables)
+    if network.head and not network.tied:
+        matrices[OUTPUT] = network.head.weight
+    found: dict[str, list[StoredTensor]] = {}
+    for name, matrix in matrices.items():
+        found[name] = [
+            t for t in layout.stored if t.name in names and tensors[names[t.name]] is matrix
+        ]
+        if not found[name]:
+            raise UnsupportedError("the stored tensor behind one of its embeddings was not found")
+
+    # A tensor that is not run, but is a copy of one that is, stays a copy.
+    for other in layout.tensors:
+        if any(other.stored in stored for stored in found.values()):
+            continue
+        originals = [
+            n for n, (t, *_) in found.items() if is_copy(checkpoint.folder, other.stored, t)
+        ]
+        if originals:
+            found[originals[-1] if other.role == Role.HEAD else originals[0]].append(other.stored)
+        elif other.role == Role.INPUT and other.name in names and network.head:
+            raise UnsupportedError(f"text alone does not reach its input table {other.name}")
+    if not (untie and network.tied):
+        return Destinations(found)
+
+    head_name = next(
+        f"{name}.weight" for name, module in model.named_modules() if module is network.head
+    )
+    _check_can_untie(checkpoint, model, head_name)
+    own = as_stored(network.head.weight).clone()
+    is_halved = isinstance(network.head.weight, Halved)
+    network.head.weight = nn.Parameter(Halved(own) if is_halved else own, requires_grad=False)
+    heads = [t for t in found[MAIN] if t in layout.heads]
+    found[MAIN], found[OUTPUT] = [t for t in found[MAIN] if t not in heads], heads
+    has_head = any(names.get(tensor.name) == head_name for tensor in heads)
+    return Destinations(found, True, None if has_head else _stored_name(model, head_name, found))
+
+
+def _check_can_untie(checkpoint: Checkpoint, model: Any, head_name: str) -> None:
+    config = built.parsed_config(_untied(checkpoint.config))
+    if built.per_token_tensors(built.without_weights(type(model), config))[head_name].is_tied:
+        raise InputError(
+            f"{architecture(checkpoint)} has a tied head whatever its config says. Drop --untie."
+        )
+
+
+def _stored_name(model: Any, head_name: str, found: dict[str, list[StoredTensor]]) -> str:
+    """The name that other runtimes look for too, where transformers renames it on loading."""
+    usual = "language_model.lm_head.weight"
+    is_nested = found[MAIN][0].name.startswith("language_model.model.")
+    return (
+        usual
+        if is_nested and built.loaded_names(model, [usual]).get(usual) == head_name
+        else head_name
+    )
+
+
+def untying_warnings(checkpoint: Checkpoint) -> list[str]:
+    config = checkpoint.config
+    types = (str(part.get("model_type")) for part in (config, config.get("text_config") or {}))
+    if not any(name.startswith(_ALWAYS_TIED_ELSEWHERE) for name in types):
+        return []
+    return [
+        f"Only transformers is sure to use the new head of {architecture(checkpoint)}. llama.cpp "
+        "and vLLM take this family's head to be tied, and ignore or refuse one of its own. To "
+        "serve the model there, heal without --untie."
+    ]
+
+
+def write_rows(
+    checkpoint: Checkpoint, rows: Rows, destinations: Destinations, folder: Path
 ) -> None:
     """`folder` holds the checkpoint's files, and may be its own."""
-    tensors, ids = token_tensors(checkpoint, vocabulary), healed.ids
-    same = partial(is_copy, checkpoint.folder, size=min(tensor.rows for tensor in tensors))
-    heads = [] if model_kind(checkpoint) == "encoder" else own_heads(tensors)[:1]
-    # Other such tensors were not trained, but a copy of the model's own stays a copy.
-    sides = {t.name: "input" for t in tensors if same(t, tensors[0])}
-    sides |= {
-        t.name: "output" for t in tensors for head in heads if not is_input(t) and same(t, head)
-    }
-    if healed.untied:
-        sides |= {} if heads else {_add_head(checkpoint, tensors[0], folder): "output"}
-        _declare_untied(folder)
-    for file in {tensor.file for tensor in tensors}:
-        for tensor in (tensor for tensor in read_tensors(folder / file) if tensor.name in sides):
-            for block in (slice(at, at + _BLOCK_ROWS) for at in range(0, len(ids), _BLOCK_ROWS)):
-                tensor.write_rows(folder, ids[block], healed.values(sides[tensor.name], block))
-    record = read_embedding(folder)
-    if survivors := sorted(
-        {*ids.tolist(), *record.get("healed_survivor_ids", ())} - {*record["changed_ids"]}
-    ):
-        write_files(folder, {EMBEDDING: dump_json(record | {"healed_survivor_ids": survivors})})
+    matrix_of = {t.name: name for name, stored in destinations.tensors.items() for t in stored}
+    files = {tensor.file for stored in destinations.tensors.values() for tensor in stored}
+    if destinations.new_head:
+        _add_head(checkpoint, destinations.tensors[MAIN][0], destinations.new_head, folder)
+        matrix_of[destinations.new_head] = OUTPUT
+    if destinations.untied:
+        config = read_json(folder / "config.json", MAX_HEADER_BYTES)
+        write_files(folder, {"config.json": dump_json(_untied(config), 2)})
+    ids = rows.ids.cpu().numpy()
+    for tensor in (tensor for file in files for tensor in read_tensors(folder / file)):
+        if tensor.name in matrix_of:
+            for slots in torch.arange(len(ids)).split(_BLOCK_ROWS):
+                values: np.ndarray = rows.of(matrix_of[tensor.name], slots).cpu().numpy()
+                tensor.write_rows(folder, ids[slots.numpy()], values)
 
 
-def _add_head(checkpoint: Checkpoint, embedding: StoredTensor, folder: Path) -> str:
-    """A copy of the embedding in the same shard, under the name that transformers looks for."""
-    prefix = "language_model." * embedding.name.startswith("language_model.model.")
-    name = prefix + ("embed_out.weight" if "embed_in." in embedding.name else "lm_head.weight")
+def _add_head(checkpoint: Checkpoint, embedding: StoredTensor, name: str, folder: Path) -> None:
+    """A copy of the embedding in the same shard."""
     shard = folder / embedding.file
     copy_with_twin(shard, shard.with_suffix(".untied"), embedding.name, name)
     shard.with_suffix(".untied").replace(shard)
@@ -73,11 +158,10 @@ def _add_head(checkpoint: Checkpoint, embedding: StoredTensor, folder: Path) -> 
         totals = index.get("metadata") or {}
         totals |= {key: totals[key] + more for key, more in growth.items() if key in totals}
         write_files(folder, {file: dump_json(index, 2)})
-    return name
 
 
-def _declare_untied(folder: Path) -> None:
-    config = read_json(folder / "config.json", MAX_HEADER_BYTES)
-    for part in filter(None, (config, config.get("text_config"))):
+def _untied(config: Any) -> dict[str, Any]:
+    untied: dict[str, Any] = copy.deepcopy(dict(config))
+    for part in filter(None, (untied, untied.get("text_config"))):
         part["tie_word_embeddings"] = False
-    write_files(folder, {"config.json": dump_json(config, 2)})
+    return untied

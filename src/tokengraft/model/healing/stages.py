@@ -1,145 +1,151 @@
-"""The two ways to train the rows. Each gives rows for a step, a loss, and its changes to update."""
+"""The two ways to train the rows. Each gives the rows as they are now, and a loss for a step."""
 
 from abc import ABC, abstractmethod
-from functools import cached_property
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from tokengraft.model.healing.deltas import Delta, Rates
+from tokengraft.model.healing.distilling import Lessons
 from tokengraft.model.healing.healer import Healer
-from tokengraft.model.healing.rows import RowsOf
+from tokengraft.model.healing.rows import OUTPUT
 from tokengraft.model.healing.teacher import Lesson
+from tokengraft.model.network import MAIN
 
 _DISTILLED = Rates(own=0.06, shared=0.02, network=0.002, hidden=256)
-# An encoder's rows start closer, from their senses. Twice these rates undo that in a long run.
+# An encoder's rows start closer, from the regression. Twice these rates undo that in a long run.
 _ENCODED = Rates(own=0.03, shared=0.008, network=0.0006, hidden=256)
 _READ = Rates(own=0.01, shared=0.003, network=0.001, reach=0.3)
 _WRITTEN = Rates(own=0.0001, shared=0.0003, network=0.002, reach=0.3)
-_CONSTANT_STEP = 40.0  # a level is learned this much faster than a direction
+_CONSTANT_STEP = 40.0  # a logit's level is learned this much faster than its other directions
 _TIED_PULL = 0.1  # the weight of a tied row's error as an output row
 _DECODER_SNIPPETS, _DECODER_REACH, _SNIPPETS_IN_ROW = 20, 1, 5
 _ENCODER_SNIPPETS, _ENCODER_REACH = 16, 3
+_CPU_BATCH = 384  # tokens; the numbers of snippets are for a batch of this size
 _STEPS_IN_DRAW = 32
 _OTHER_STATES = 64
 
 
 class TrainingStage(ABC):
-    changes: dict[str, Delta]
+    changes: dict[str, Delta]  # by the name of the matrix that each is added to
 
     def __init__(self, healer: Healer, is_first: bool) -> None:
-        self._healer, self._rows = healer, healer.rows
-        self._tied = healer.network.tied
+        self._healer, self._rows, self._tied = healer, healer.rows, healer.network.tied
         # Nothing has taught the output rows yet, so they start from the closed form.
-        self._closed = healer.closed_form if is_first and healer.network.head else None
+        self._closed = healer.closed_form if is_first else None
 
     @abstractmethod
-    def inputs(self, slots: Tensor) -> Tensor: ...
-
-    @abstractmethod
-    def outputs(self, slots: Tensor) -> Tensor: ...
+    def rows(self, name: str, slots: Tensor) -> Tensor:
+        """Of one matrix, with what has been learned so far."""
 
     @abstractmethod
     def loss(self, step: int, tokens: int) -> tuple[Tensor, np.ndarray]:
         """With the ids that it was taken on. `tokens` is how many the run has seen."""
 
-    def _start_of_outputs(self, slots: Tensor) -> Tensor:
-        return (self._closed or self._rows.outputs)(slots)
-
-    def _start_of_inputs(self, slots: Tensor) -> Tensor:
-        """The head sees few directions of a row, so a tied row can serve both ends."""
-        given = self._rows.inputs(slots)
-        if not (self._tied and self._closed):
-            return given
-        return given + self._healer.geometry.seen_by_head(self._closed(slots) - given)
+    def _start(self, name: str, slots: Tensor) -> Tensor:
+        given = self._rows.of(name, slots)
+        if self._closed and name == OUTPUT:
+            return self._closed(slots)
+        if self._closed and name == MAIN and self._tied:
+            # The head is sensitive to few directions of a row, so a tied row can serve both ends.
+            return given + self._healer.geometry.seen_by_head(self._closed(slots) - given)
+        return given
 
 
 class Distil(TrainingStage):
+    """Trains the input rows to give the host's hidden states."""
+
     def __init__(self, healer: Healer, is_first: bool) -> None:
         super().__init__(healer, is_first)
-        rates = _DISTILLED if healer.network.head else _ENCODED
-        senses = [healer.senses] if healer.senses else []
-        self._change = Delta(self._rows.pieces, self._rows.input_basis(), rates, True, *senses)
-        self.changes = {"input": self._change}
-        job, self._drawn = healer.job, dict[int, list[Lesson]]()
-        self._snippets = healer.text.around(np.array([*job.changes.pieces.keys() - job.unknown]))
+        rows, rates = self._rows, _DISTILLED if healer.network.head else _ENCODED
+        self.changes = {}
+        for name, pieces in rows.pieces.items():
+            others = [healer.regression] if healer.regression and name == MAIN else []
+            self.changes[name] = Delta(pieces, rows.input_basis(name), rates, True, *others)
+        self._snippets = healer.job.text.around(np.array(healer.job.taught))
+        self._drawn: dict[int, list[Lesson]] = {}
 
-    def inputs(self, slots: Tensor) -> Tensor:
-        change = self._change(slots) * self._healer.known[slots, None]
-        if self._tied:
+    def rows(self, name: str, slots: Tensor) -> Tensor:
+        if name == OUTPUT:
+            return self._start(name, slots)
+        change = torch.where(self._healer.known[slots, None], self.changes[name](slots), 0.0)
+        if self._tied and name == MAIN:
             change = change - self._healer.geometry.seen_by_head(change)
-        result: Tensor = self._start_of_inputs(slots) + change
-        return result
+        return self._start(name, slots) + change
 
-    def outputs(self, slots: Tensor) -> Tensor:
-        return self._start_of_outputs(slots)
+    def loss(self, step: int, tokens: int) -> tuple[Tensor, np.ndarray]:
+        healer, network = self._healer, self._healer.network
+        scale = healer.batcher.tokens / _CPU_BATCH
+        lessons = Lessons(
+            for_encoder=self._for_encoder(step, scale) if network.reads else (),
+            for_decoder=self._for_decoder(step, scale) if network.head else (),
+        )
+        ids = lessons.student_ids
+        slots = self._rows.slot_of[torch.from_numpy(ids).to(network.device)]
+        slots, uses = slots[slots >= 0].unique(return_counts=True)
+        now = {name: self.rows(name, slots) for name in network.tables}
 
-    def _of_like_length(self, step: int, count: int) -> list[Lesson]:
+        def rows_of(name: str, some: Tensor) -> Tensor:
+            return now[name][torch.searchsorted(slots, some)]
+
+        loss = healer.distiller.error(lessons, partial(self._rows.read_as, rows_of=rows_of))
+        if self._tied:
+            errors = healer.geometry.logit_error(now[MAIN] - self.rows(OUTPUT, slots))
+            loss = loss + _TIED_PULL * (errors * uses).sum() / len(ids)
+        return loss, ids
+
+    def _for_encoder(self, step: int, scale: float) -> list[Lesson]:
         """Snippets are drawn for several steps and sorted, since padding costs as much as text."""
-        (draw, turn), healer = divmod(step, _STEPS_IN_DRAW), self._healer
+        (draw, turn), count = divmod(step, _STEPS_IN_DRAW), max(int(_ENCODER_SNIPPETS * scale), 1)
         if draw not in self._drawn:
             texts = self._snippets(draw, count * _STEPS_IN_DRAW, _ENCODER_REACH)
-            lessons = healer.distiller.lessons(texts, healer.encoder_frame)
+            lessons = self._healer.batcher.lessons(texts, for_encoder=True)
             self._drawn = {draw: sorted(lessons, key=lambda x: (len(x.student), len(x.teacher)))}
         start = count * np.random.default_rng(draw).permutation(_STEPS_IN_DRAW)[turn]
         return self._drawn[draw][start : start + count] or self._drawn[draw][-count:]
 
-    def loss(self, step: int, tokens: int) -> tuple[Tensor, np.ndarray]:
-        healer, batch = self._healer, []
-        scale = healer.shape.rows * healer.shape.length / 384  # of a CPU's batch
-        if healer.network.reads:
-            batch.append((True, self._of_like_length(step, max(int(_ENCODER_SNIPPETS * scale), 1))))
-        if healer.network.head:
-            texts = self._snippets(step, max(int(_DECODER_SNIPPETS * scale), 1), _DECODER_REACH)
-            rows = range(0, len(texts), _SNIPPETS_IN_ROW)  # which then share one leading token
-            texts = [" ".join(texts[at : at + _SNIPPETS_IN_ROW]) for at in rows]
-            batch.append((False, healer.distiller.lessons(texts, healer.decoder_frame)))
-        ids = np.array([t for _, lessons in batch for lesson in lessons for t in lesson.student])
-        slots = self._rows.slot_of[torch.from_numpy(ids).to(self._rows.ids.device)]
-        slots, uses = slots[slots >= 0].unique(return_counts=True)
-        rows_ = self.inputs(slots)
-        loss = healer.error(batch, lambda some: rows_[torch.searchsorted(slots, some)])
-        if self._tied:
-            errors = healer.geometry.logit_error(rows_ - self.outputs(slots))
-            loss = loss + _TIED_PULL * (errors * uses).sum() / len(ids)
-        return loss, ids
+    def _for_decoder(self, step: int, scale: float) -> list[Lesson]:
+        """Several snippets stand in one row, where they share the leading token."""
+        texts = self._snippets(step, max(int(_DECODER_SNIPPETS * scale), 1), _DECODER_REACH)
+        starts = range(0, len(texts), _SNIPPETS_IN_ROW)
+        rows = [" ".join(texts[at : at + _SNIPPETS_IN_ROW]) for at in starts]
+        return self._healer.batcher.lessons(rows, for_encoder=False)
 
 
 class NextToken(TrainingStage):
+    """Trains input and output rows by the language-modelling loss on the corpus."""
+
     def __init__(self, healer: Healer, is_first: bool) -> None:
         super().__init__(healer, is_first)
         rows, basis = self._rows, healer.geometry.basis(self._rows.rank, _CONSTANT_STEP)
-        self.changes = {"output": Delta(rows.pieces, basis, _WRITTEN, sparse=False)}
-        if not self._tied:
-            self.changes["input"] = Delta(rows.pieces, rows.input_basis(), _READ, sparse=True)
-        if len(rows.blocks) == 1:  # few enough to keep
-            kept = [start(rows.blocks[0]) for start in self._starts]
-            self._starts = [each.__getitem__ for each in kept]
+        self.changes = {OUTPUT: Delta(rows.pieces[MAIN], basis, _WRITTEN, sparse=False)}
+        for name, pieces in rows.pieces.items():
+            if not (self._tied and name == MAIN):
+                self.changes[name] = Delta(pieces, rows.input_basis(name), _READ, sparse=True)
+        self._kept_starts = {}
+        if len(rows.blocks) == 1:  # few enough to compute only once
+            self._kept_starts = {name: self._start(name, rows.blocks[0]) for name in rows.matrices}
 
-    @cached_property
-    def _starts(self) -> list[RowsOf]:
-        return [self._start_of_inputs, *[self._start_of_outputs] * (not self._tied)]
-
-    def inputs(self, slots: Tensor) -> Tensor:
-        result: Tensor = self._starts[0](slots) + self.changes["output" if self._tied else "input"](
-            slots
-        )
-        return result
-
-    def outputs(self, slots: Tensor) -> Tensor:
-        result: Tensor = self._starts[-1](slots) + self.changes["output"](slots)
+    def rows(self, name: str, slots: Tensor) -> Tensor:
+        change = self.changes.get(name) or self.changes[OUTPUT]
+        if self._tied and name == OUTPUT:
+            name = MAIN
+        start = self._kept_starts[name][slots] if self._kept_starts else self._start(name, slots)
+        result: Tensor = start + change(slots)
         return result
 
     def loss(self, step: int, tokens: int) -> tuple[Tensor, np.ndarray]:
         healer = self._healer
-        ids = healer.text.running(tokens, healer.shape.rows * healer.shape.length)
-        own = healer.states(ids, self.inputs)
+        ids = healer.job.text.running(tokens, healer.batcher.tokens)
+        own = healer.states(healer.batcher.of_stream(ids), self.rows)
         # Other text keeps the new tokens from being written where they do not belong.
         drawn = np.random.default_rng(step).integers(len(healer.other), size=_OTHER_STATES)
-        nats = healer.head.nats(own + healer.other[torch.from_numpy(drawn)], self.outputs)
+        both = own + healer.other[torch.from_numpy(drawn)]
+        nats = healer.head.nats(both, partial(self.rows, OUTPUT))
         on_corpus, elsewhere = nats[: len(own)].mean(), nats[len(own) :].mean()
-        return on_corpus + elsewhere - elsewhere.detach(), ids
+        return on_corpus + elsewhere - elsewhere.detach(), ids  # its value is the corpus's alone
 
 
 STAGES: dict[str, type[TrainingStage]] = {"distil": Distil, "next-token": NextToken}

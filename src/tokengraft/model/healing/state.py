@@ -6,10 +6,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tokengraft.errors import InputError
+from tokengraft.errors import InputError, first_line
 from tokengraft.files import check_version, staged_file
 
-STATE_VERSION = 2
+STATE_VERSION = 3
 _LOSSES_AVERAGED = 20
 
 
@@ -37,7 +37,7 @@ class Run:
     last_losses: list[float] = field(default_factory=list)
     stage: int = 0  # how many are over
     stage_steps: int = 0
-    sense_rounds: int = 0  # that an encoder had time for
+    sense_rounds: int = 0  # of an encoder's regression, that there was time for
     sample_batches: int = 0  # of held-out text; the first look sets this
     held_out: list[float] = field(default_factory=list)  # at the start, and after each stage
     kept: list[str] = field(default_factory=list)  # the losses of the stages that stand
@@ -51,38 +51,82 @@ class Run:
 
 
 @dataclass(frozen=True)
-class StateFile:
+class Stored:
+    """What a state file says of itself."""
+
     path: Path
+    version: int
     identity: str
-    version: int = STATE_VERSION
-
-    def save(self, tensors: Mapping[str, Any], run: Run) -> None:
-        from safetensors.torch import save_file
-
-        record = {"format_version": self.version, "identity": self.identity, "run": asdict(run)}
-        with staged_file(self.path) as staged:
-            save_file(dict(tensors), staged, {"tokengraft": json.dumps(record)})
-
-    def run(self) -> Run | None:
-        """Where an earlier run of the same job stopped."""
-        from safetensors import SafetensorError, safe_open
-
-        try:
-            with safe_open(self.path, "pt") as file:
-                record = json.loads(file.metadata()["tokengraft"])
-        except (OSError, SafetensorError, KeyError, TypeError, ValueError):
-            return None
-        check_version(record, self.path, STATE_VERSION)
-        is_ours = (record.get("identity"), record.get("format_version")) == (
-            self.identity,
-            self.version,
-        )
-        return Run(**record["run"]) if is_ours else None
+    run: Run
 
     def tensors(self) -> dict[str, Any]:
         from safetensors.torch import load_file
 
         return load_file(self.path)
+
+
+class SavedState:
+    """The two hidden files beside an output, in which a run keeps its progress.
+
+    A state fits one job only. That of another job is moved aside, and is found there when its own
+    job runs again.
+    """
+
+    def __init__(self, output: Path, identities: Mapping[int, str]) -> None:
+        """`identities` has this job's identity as each version of the format computes it."""
+        self._paths, self._identities = state_paths(output), identities
+        self.set_aside: list[Path] = []
+
+    def claim(self) -> tuple[Stored | None, Stored | None]:
+        """This job's stage under way, and the rows of its finished stages."""
+        found = []
+        for path in self._paths:
+            stored = _read(path)
+            if stored and stored.identity != self._identities.get(stored.version):
+                self.move_aside(stored)
+            for identity in self._identities.values():
+                if not path.exists() and _aside(path, identity).exists():
+                    _aside(path, identity).rename(path)
+            found.append(_read(path))
+        return found[0], found[1]
+
+    def move_aside(self, stored: Stored) -> None:
+        self.set_aside.append(stored.path.replace(_aside(stored.path, stored.identity)))
+
+    def save_stage(self, tensors: Mapping[str, Any], run: Run) -> None:
+        self._save(self._paths[0], tensors, run)
+
+    def save_rows(self, tensors: Mapping[str, Any], run: Run) -> None:
+        self._save(self._paths[1], tensors, run)
+
+    def _save(self, path: Path, tensors: Mapping[str, Any], run: Run) -> None:
+        from safetensors import SafetensorError
+        from safetensors.torch import save_file
+
+        identity = self._identities[STATE_VERSION]
+        record = {"format_version": STATE_VERSION, "identity": identity, "run": asdict(run)}
+        with staged_file(path) as staged:
+            try:
+                save_file(dict(tensors), staged, {"tokengraft": json.dumps(record)})
+            except SafetensorError as error:  # such as on a full disk
+                raise OSError(first_line(error)) from None
+
+
+def _read(path: Path) -> Stored | None:
+    """None for a file that is absent or damaged."""
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with safe_open(path, "pt") as file:
+            record = json.loads(file.metadata()["tokengraft"])
+        check_version(record, path, STATE_VERSION)
+        return Stored(path, record["format_version"], str(record["identity"]), Run(**record["run"]))
+    except (OSError, SafetensorError, AttributeError, KeyError, TypeError, ValueError):
+        return None
+
+
+def _aside(path: Path, identity: str) -> Path:
+    return path.with_suffix(f".{''.join(filter(str.isalnum, identity))[:12]}{path.suffix}")
 
 
 def state_paths(output: Path) -> tuple[Path, Path]:

@@ -8,11 +8,10 @@ import numpy as np
 
 from tokengraft.errors import InputError
 from tokengraft.formats.changes import Changes
-from tokengraft.formats.checkpoint import preview_checkpoint
+from tokengraft.formats.checkpoint import Checkpoint, preview_checkpoint
 from tokengraft.formats.loading import load_tokenizer
 from tokengraft.formats.tokenizer_json import write_tokenizer
 from tokengraft.model.framing import Frame
-from tokengraft.model.token_tensors import token_tensors
 from tokengraft.vocab import Engine, Vocabulary, narrowed
 
 
@@ -21,17 +20,17 @@ class Lesson:
     """One text in both tokenizers."""
 
     student: list[int]
-    teacher: list[int]  # a token that went is the complement of its id in the host
+    teacher: list[int]  # a pruned token is negative: the complement of its id in the host
     ends: list[tuple[int, int]]  # the positions at which both end a token at the same place
 
 
 @dataclass(frozen=True, eq=False)
 class Teacher:
-    """The embedded model has the host's layers, and its rows but for the tokens that went."""
+    """The host's tokenizer. The embedded model has the host's layers, so it can play the host."""
 
     engine: Engine
     places: np.ndarray  # each of the engine's ids, as `Lesson.teacher` has it
-    lost_rows: Callable[[np.ndarray], np.ndarray] | None = None  # by ids in the host
+    host: Checkpoint | None = None  # for the rows of pruned tokens
 
     @classmethod
     def of_survivors(cls, vocabulary: Vocabulary, new: Collection[int]) -> Self:
@@ -50,15 +49,30 @@ class Teacher:
             raise InputError(
                 f"--host {name} has another tokenizer. Name the model that `embed` took."
             )
-        checkpoint, ids = checkpoint.with_weights(), vocabulary.all_ids
-        embedding, folder = token_tensors(checkpoint, host.vocabulary)[0], checkpoint.folder
+        ids = vocabulary.all_ids
         places = np.array([ids.get(t or "", ~i) for i, t in enumerate(host.vocabulary.spellings)])
-        last = embedding.rows - 1
-        return cls(
-            host.engine, places, lambda lost: embedding.read_rows(folder, lost.clip(0, last))
-        )
+        return cls(host.engine, places, checkpoint.with_weights())
 
-    def lessons(self, student: Engine, texts: Sequence[str], frame: Frame) -> list[Lesson]:
+    def host_rows(self, tensor: str) -> Callable[[np.ndarray], np.ndarray]:
+        """A function from the host's ids to their rows in one of its stored tensors."""
+        host = self.host
+        if host is None or tensor not in host.tensors:
+            raise InputError(f"--host has no {tensor}. Name the model that `embed` took.")
+        stored = host.tensors[tensor]
+        return lambda ids: stored.read_rows(host.folder, ids.clip(0, stored.rows - 1))
+
+    def lessons(
+        self, student: Engine, texts: Sequence[str], frame: Frame, longest: int
+    ) -> list[Lesson]:
+        """Each text's lesson, cut at the last shared end within `longest` tokens."""
+        lessons = []
+        for whole in self._whole_lessons(student, texts, frame):
+            if ends := [end for end in whole.ends if max(end) < longest]:
+                ours, theirs = ends[-1]
+                lessons.append(Lesson(whole.student[: ours + 1], whole.teacher[: theirs + 1], ends))
+        return lessons
+
+    def _whole_lessons(self, student: Engine, texts: Sequence[str], frame: Frame) -> list[Lesson]:
         sides = (
             engine.tokenizer.encode_batch(texts, add_special_tokens=False)
             for engine in (student, self.engine)
@@ -90,5 +104,6 @@ def lost_share(changes: Changes, counts: np.ndarray) -> float:
     def is_lost(piece: int) -> bool:
         return piece not in changes.id_map if changes.id_map else piece in changes.pieces
 
-    lost = [token for token, pieces in changes.pieces.items() if any(map(is_lost, pieces))]
-    return float(counts[lost].sum() / counts[list(changes.pieces)].sum())
+    new = changes.needing_rows
+    lost = [token for token, pieces in new.items() if any(map(is_lost, pieces))]
+    return float(counts[lost].sum() / counts[list(new)].sum())

@@ -1,0 +1,98 @@
+"""Computing in float32 with weights that stay in 16 bits, for devices that are slow at those.
+
+A weight is wrapped in a tensor that claims to be float32. Each operation widens only what it reads,
+and only while it runs, so this works for any architecture, whatever it does with its weights.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
+
+_aten = torch.ops.aten
+_PICKING_ROWS = (_aten.embedding.default, _aten.index.Tensor, _aten.index_select.default)
+_BLOCK_VALUES = 1 << 22  # of a matrix, that are in float32 at one time
+
+
+class Halved(Tensor):
+    stored: Tensor
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    @staticmethod
+    def __new__(cls, stored: Tensor) -> "Halved":
+        wrapper: Halved = Tensor._make_wrapper_subclass(
+            cls, stored.shape, strides=stored.stride(), dtype=torch.float32, device=stored.device
+        )
+        wrapper.stored = stored
+        return wrapper
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return f"Halved({self.stored!r})"
+
+    @classmethod
+    def __torch_dispatch__(
+        cls, function: Any, _: Any, arguments: Any = (), keywords: Any = None
+    ) -> Any:
+        keywords = keywords or {}
+        first, *others = arguments
+        if isinstance(first, Halved):
+            if function.is_view:
+                return tree_map_only(Tensor, Halved, function(first.stored, *others, **keywords))
+            if function in _PICKING_ROWS:
+                return function(first.stored, *others, **keywords).float()
+            if function._schema.is_mutable:  # RWKV rescales its weights in place
+                function(first.stored, *tree_map_only(Halved, _widened, others), **keywords)
+                return first
+        elif function is _aten.mm.default:
+            return _product(first, others[0].stored)
+        elif function is _aten.bmm.default:  # one matrix for each expert
+            return torch.stack(
+                [_product(*pair) for pair in zip(first, others[0].stored, strict=True)]
+            )
+        arguments, keywords = tree_map_only(Halved, _widened, (arguments, keywords))
+        return function(*arguments, **keywords)
+
+
+def _widened(tensor: Halved) -> Tensor:
+    return tensor.stored.float()
+
+
+def _product(inputs: Tensor, matrix: Tensor) -> Tensor:
+    """`inputs @ matrix`, with the matrix cut into blocks that are contiguous in memory."""
+    if matrix.numel() <= _BLOCK_VALUES:
+        return inputs @ matrix.float()
+    if matrix.stride(0) == 1:
+        blocks = matrix.split(max(_BLOCK_VALUES // len(matrix), 1), dim=1)
+        return torch.cat([inputs @ block.float() for block in blocks], dim=1)
+    step = max(_BLOCK_VALUES // matrix.shape[1], 1)
+    result = inputs.new_zeros(len(inputs), matrix.shape[1])
+    for part, block in zip(inputs.split(step, dim=1), matrix.split(step), strict=True):
+        result.addmm_(part, block.float())
+    return result
+
+
+def as_stored(weight: Tensor) -> Tensor:
+    """The memory behind a weight, for reading and writing its rows."""
+    return weight.stored if isinstance(weight, Halved) else weight.data
+
+
+def in_precision_of(inputs: Tensor, weight: Tensor) -> Tensor:
+    """A frozen weight in a form that can be multiplied with these inputs."""
+    return weight if inputs.dtype == weight.dtype else Halved(weight)
+
+
+def compute_in_float32(model: Any) -> Any:
+    """Wrap a frozen model's matrices, and widen its other tensors. Tied weights stay tied."""
+    replacements: dict[Tensor, nn.Parameter] = {}
+    for module in model.modules():
+        for name, weight in list(module.named_parameters(recurse=False)):
+            if weight.is_floating_point() and weight.dtype != torch.float32:
+                if weight not in replacements:
+                    values = Halved(weight.data) if weight.dim() > 1 else weight.data.float()
+                    replacements[weight] = nn.Parameter(values, requires_grad=False)
+                setattr(module, name, replacements[weight])
+        for name, buffer in list(module.named_buffers(recurse=False)):
+            if buffer.is_floating_point():
+                setattr(module, name, buffer.float())
+    return model

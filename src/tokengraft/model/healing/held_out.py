@@ -1,0 +1,97 @@
+"""The loss on held-out lines, which decides whether a stage is kept and checks the saved files.
+
+It runs the model as transformers does, with the rows that stand in its matrices, so it shares
+nothing with the loss that trains them.
+"""
+
+import time
+from collections.abc import Iterator
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tokengraft.model.healing.batches import Batch, Batcher
+from tokengraft.model.healing.distilling import Distiller, Lessons
+from tokengraft.model.healing.job import Job
+from tokengraft.model.lookups import Tokens
+from tokengraft.model.network import Network
+
+Result = TypeVar("Result")
+MOST_BATCHES = 5
+_NATS_PER_ERROR = 3.0  # what a unit of the hidden states' relative error costs a token, roughly
+_SECONDS = 10  # after which a slow device stops adding batches
+_LINE_CHARACTERS = 200
+_LINES_PER_BATCH = 12
+_MOST_LOGITS = 1 << 25  # at one time
+
+
+class HeldOut:
+    """Nats a token for a causal model, the error against the host for an encoder, or both."""
+
+    def __init__(self, job: Job, batcher: Batcher, batch_count: int) -> None:
+        """With a `batch_count` of 0, the first measurement takes as many as a few seconds give."""
+        self._job, self._batcher, self.batch_count = job, batcher, batch_count
+        self._batches = batcher.of_lines(job.text.held_out, MOST_BATCHES)
+
+    @property
+    def batches(self) -> list[Batch]:
+        return self._batches[: self.batch_count or MOST_BATCHES]
+
+    def loss(self, network: Network, distiller: Distiller) -> float:
+        with torch.no_grad(), torch.random.fork_rng():
+            torch.manual_seed(0)  # some attentions draw their pattern at random
+            if not network.head:
+                return float(np.mean(self._in_time(self._errors(network, distiller))))
+            nats = self._in_time(own_nats(network, batch) for batch in self.batches)
+            mean = torch.cat(nats).mean().item()
+            if network.kind == "causal" or "distil" not in self._job.stages:
+                return mean
+            return mean + _NATS_PER_ERROR * float(np.mean([*self._errors(network, distiller)]))
+
+    def _in_time(self, results: Iterator[Result]) -> list[Result]:
+        if self.batch_count:
+            return list(results)
+        started, taken = time.monotonic(), []
+        for result in results:
+            taken.append(result)
+            if time.monotonic() - started > _SECONDS:
+                self.batch_count = len(taken)
+                return taken
+        self.batch_count = MOST_BATCHES
+        return taken
+
+    def _errors(self, network: Network, distiller: Distiller) -> Iterator[float]:
+        """One for each two batches of lines, which take about as long as one of running text."""
+        lines = [line[:_LINE_CHARACTERS] for line in self._job.text.held_out]
+        starts = range(0, len(lines), _LINES_PER_BATCH)[: 2 * (self.batch_count or MOST_BATCHES)]
+        for pair in (starts[at : at + 2] for at in range(0, len(starts), 2)):
+            errors = []
+            for start in pair:
+                texts = lines[start : start + _LINES_PER_BATCH]
+                lessons = Lessons(
+                    for_encoder=self._batcher.lessons(texts, for_encoder=True)
+                    if network.reads
+                    else (),
+                    for_decoder=self._batcher.lessons(texts, for_encoder=False)
+                    if network.head
+                    else (),
+                )
+                errors.append(distiller.error(lessons).item())
+            yield float(np.mean(errors))
+
+
+def own_nats(network: Network, batch: Batch) -> Tensor:
+    """Each target's loss, from the logits that transformers gives."""
+    step = max(_MOST_LOGITS // (batch.given.ids.shape[1] * len(network.head.weight)), 1)
+    nats = []
+    for start in range(0, len(batch.targets), step):
+        rows = slice(start, start + step)
+        given, source = (
+            Tokens(each.ids[rows], each.mask[rows]) for each in (batch.given, batch.source)
+        )
+        logits = network.own_logits(given, source)[:, -batch.targets.shape[1] :]
+        for line, targets in zip(logits, batch.targets[rows], strict=True):
+            nats.append(torch.nn.functional.cross_entropy(line.float(), targets, reduction="none"))
+    return torch.cat(nats)

@@ -1,0 +1,60 @@
+"""embedding.json: what `embed` and `heal` did to a model's rows."""
+
+import hashlib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from tokengraft.errors import InputError
+from tokengraft.files import check_version, dump_json, read_json, write_files
+from tokengraft.files.manifest import MANIFEST, Manifest
+
+EMBEDDING = "embedding.json"
+EMBEDDING_VERSION = 1
+_MAX_BYTES = 256 << 20
+_ID_LISTS = ("changed_ids", "kept_ids", "healed_survivor_ids")
+
+
+def read_embedding(folder: Path) -> dict[str, Any]:
+    """The record that `embed` left in a folder, or nothing."""
+    path = folder / EMBEDDING
+    record = read_json(path, _MAX_BYTES) if path.is_file() else {}
+    check_version(record, path, EMBEDDING_VERSION)
+    for key in _ID_LISTS:
+        ids = record.get(key, [])
+        if not isinstance(ids, list) or any(type(index) is not int for index in ids):
+            raise InputError(f"{path}: {key} is damaged. Run `embed` again.")
+    return record
+
+
+def write_embedding(folder: Path, record: dict[str, Any]) -> None:
+    write_files(folder, {EMBEDDING: dump_json({"format_version": EMBEDDING_VERSION, **record})})
+
+
+def job_name(*arguments: object) -> str:
+    """A short name for all that a command was asked to do."""
+    return hashlib.sha256(repr(arguments).encode(errors="backslashreplace")).hexdigest()[:16]
+
+
+def is_healed(folder: Path) -> bool:
+    if "healed_by" in read_embedding(folder):
+        return True
+    # Before release 0.3.0, only the command's own records showed it.
+    with suppress(InputError):
+        manifest = Manifest.read(folder / MANIFEST)
+        if manifest and manifest.commands == ("heal",):
+            return True
+        return bool(read_json(folder / "report.json", _MAX_BYTES).get("heal"))
+    return False
+
+
+def training_of(job: str | None) -> Callable[[Path], str | None]:
+    """For `OutputFolder.keeps`: healed weights make way only for the job that trained them."""
+
+    def reason(folder: Path) -> str | None:
+        if is_healed(folder) and not (job and read_embedding(folder).get("healed_by") == job):
+            return "holds weights that `heal` trained"
+        return None
+
+    return reason

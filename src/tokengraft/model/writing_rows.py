@@ -1,0 +1,143 @@
+"""Copying a checkpoint's shards, and setting the new tokens' rows in the copy."""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from tokengraft.files import write_files
+from tokengraft.formats.checkpoint import INDEX_ENDING, Checkpoint
+from tokengraft.formats.safetensors_file import StoredTensor, copy_gathered, read_tensors
+from tokengraft.formats.side_files import SideFiles
+from tokengraft.model.companions import carry_over, copy_files
+from tokengraft.model.embedding import Embedding
+from tokengraft.model.initialise import NewTokens, blend_for, new_rows, new_tokens
+from tokengraft.model.layout import Layout, Role, TokenTensor, is_copy
+from tokengraft.model.record import write_embedding
+from tokengraft.model.resizing import resized_index
+from tokengraft.model.untrained import trained_tokens
+from tokengraft.progress import Advance, Progress
+from tokengraft.results import EmbedReport
+
+
+def write_embedded(
+    plan: Embedding, method: str, staged: Path, output: Path, progress: Progress
+) -> EmbedReport:
+    """Put the model beside a staged tokenizer."""
+    host, changes = plan.host, plan.changes
+    host.checkpoint.fetch(host.companions.carried)
+    checkpoint = host.checkpoint.with_weights()
+    layout = host.layout.in_files_of(checkpoint)
+    kept = _kept_ids(plan, checkpoint, layout)
+    to_set = {index: its for index, its in changes.needing_rows.items() if index not in kept}
+    tokens = new_tokens(to_set, host.vocabulary, plan.adapted, host.size)
+
+    carry_over(checkpoint, host.companions.carried, staged)
+    write_files(staged, plan.resizing.configs.files)
+    with progress.stage("write weights", checkpoint.size) as advance:
+        _write_weights(plan, checkpoint, layout, tokens, method, staged, advance)
+    record = {
+        "host_fingerprint": changes.host_fingerprint,
+        "fingerprint": changes.fingerprint,
+        "method": method,
+        "changed_ids": sorted([*changes.needing_rows, *plan.earlier]),
+    }
+    for key, ids in (("earlier_ids", plan.earlier), ("kept_ids", sorted(kept))):
+        if ids:
+            record[key] = ids
+    write_embedding(staged, record)
+
+    unknown, first = sum(map(bool, tokens.unknown)), layout.embedding
+    return EmbedReport(
+        output=output,
+        fingerprint=changes.fingerprint,
+        method=method,
+        rows=len(changes.needing_rows),
+        tensors=[tensor.name for tensor in layout.tensors],
+        host_matrix_rows=first.rows,
+        matrix_rows=len(plan.resizing.origins.get(first.name, range(first.rows))),
+        unknown_rows=unknown,
+        left_out=[name for name in host.companions.outdated if not (staged / name).exists()],
+        revived_rows=len(changes.revived),
+        kept_rows=len(kept),
+        warnings=[*plan.warnings, *_warnings(plan, unknown, staged)],
+    )
+
+
+def _kept_ids(plan: Embedding, checkpoint: Checkpoint, layout: Layout) -> set[int]:
+    """The revived tokens that start from the host's own rows."""
+    host, spellings = plan.host.vocabulary, plan.adapted.spellings
+    new_id_of = {host.all_ids.get(spellings[i] or "", i): i for i in plan.changes.revived}
+    pieces = {old: plan.changes.revived[new] for old, new in new_id_of.items()}
+    return {new_id_of[old] for old in trained_tokens(checkpoint.folder, layout, host, pieces)}
+
+
+def _warnings(plan: Embedding, unknown: int, staged: Path) -> list[str]:
+    warnings = []
+    if unknown:
+        warnings.append(
+            f"The host spells {unknown:,} of the new tokens as unknown, in whole or in part. Their "
+            "rows differ, but mean nothing until they are trained."
+        )
+    templates = plan.host.tokenizer.side_files.chat_templates
+    if set(templates) - set(SideFiles.read(staged).chat_templates):
+        warnings.append(
+            f"The adapted tokenizer lacks the chat template of {plan.host.checkpoint.name}, and so "
+            "does the result. To keep it, adapt with this model as the host."
+        )
+    return warnings
+
+
+def _write_weights(
+    plan: Embedding,
+    checkpoint: Checkpoint,
+    layout: Layout,
+    tokens: NewTokens,
+    method: str,
+    staged: Path,
+    advance: Advance,
+) -> None:
+    folder, origins = checkpoint.folder, plan.resizing.origins
+
+    def set_rows(tensor: TokenTensor) -> None:
+        """Pieces are always read from the host's files."""
+        old = tensor.stored
+        new = next(each for each in read_tensors(staged / old.file) if each.name == old.name)
+        if tensor.role == Role.INTEGERS:
+            new.write_stored_rows(staged, tokens.ids, old.stored_rows(folder, tokens.main_pieces()))
+            return
+        read = partial(old.read_rows, folder)
+        centre, spread = tokens.typical_row(read)
+        blend = blend_for(method, predicts(folder, layout, tensor))
+        for rows, values in new_rows(read, tokens, blend, centre, spread):
+            new.write_rows(staged, tokens.ids[rows], values)
+        if old.name in origins:  # an added token that had no row, and now lies among those that do
+            rowless = np.setdiff1d(np.flatnonzero(origins[old.name] < 0), tokens.ids)
+            new.write_rows(staged, rowless, np.tile(centre, (len(rowless), 1)))
+
+    # The shards with rows to set are copied first, and patched while the others are copied.
+    patched = {tensor.file for tensor in layout.stored}
+    resized = [(t, len(origins[t.name])) for t in layout.stored if t.name in origins]
+    with ThreadPoolExecutor(2) as pool:
+        jobs = []
+        for name in sorted(checkpoint.files, key=lambda name: name not in patched):
+            own = [tensor for tensor in layout.tensors if tensor.stored.file == name]
+            if origins and name.endswith(INDEX_ENDING):
+                write_files(staged, {name: resized_index(checkpoint, name, resized)})
+            elif any(tensor.name in origins for tensor in own):
+                copy_gathered(folder / name, staged / name, origins)
+            else:
+                copy_files([name], folder, staged)
+            advance(sum(t.size for t in checkpoint.tensors.values() if t.file == name))
+            jobs += [pool.submit(set_rows, tensor) for tensor in own]
+        for job in jobs:
+            job.result()
+
+
+def predicts(folder: Path, layout: Layout, tensor: TokenTensor) -> bool:
+    """Whether a tensor's rows give logits. A tied head is left out, or stored as an equal copy."""
+    if tensor.role != Role.INPUT:
+        return True
+    heads: list[StoredTensor] = layout.heads or [layout.embedding]
+    return any(is_copy(folder, tensor.stored, head) for head in heads)
