@@ -16,7 +16,7 @@ REPEATS = 2  # the faster run counts, so that numba's compiling does not
 
 
 def commands(scratch: Path) -> dict[str, list[object]]:
-    """In an order in which each finds what it needs. `{}` stands for a folder of each side's own."""
+    """Each finds what the earlier ones wrote. `{}` stands for a folder of each side's own."""
     corpus, qwen, text = unpacked_corpus(scratch / "uk.txt"), host("qwen3"), data("eval/ukr.txt")
     donor = {"scripts": ["Cyrillic"], "tokens": 4000, "corpus": [str(corpus)]}
     recipe = scratch / "recipe.yaml"

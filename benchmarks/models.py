@@ -63,20 +63,28 @@ def quickstart(scratch: Path) -> None:
     causal("quickstart", models, "Ukrainian", "ukr", 100)
 
 
-def german(scratch: Path) -> None:
+def german_model(output: Path, model: str) -> Path:
     guard = {"wordfreq": "en", "min_frequency": 1e-6}
     donor = {"scripts": "Latin", "tokens": 4000, "corpus": [data("train/de")], "guard": [guard]}
     adapt(
-        "quickstart", scratch / "embedded", {"model": SMOL, "prune.tail": 4000, "donors": [donor]}
+        "quickstart", output, {"host": model, "model": model, "prune.tail": 4000, "donors": [donor]}
     )
+    return output
+
+
+def ukrainian_encoder(output: Path) -> Path:
+    adapt("qwen3-uk", output, plain(MINILM, 20_000) | {"host": MINILM, "model": MINILM})
+    return output
+
+
+def german(scratch: Path) -> None:
+    german_model(scratch / "embedded", SMOL)
     ways = (10,), (10, "--untie"), (3, "--untie", "--rows", "script")
     causal("german", healed(scratch / "embedded", data("train/de"), *ways), "German", "deu", 200)
 
 
 def encoder(scratch: Path) -> None:
-    adapt(
-        "qwen3-uk", scratch / "embedded", plain(MINILM, 20_000) | {"host": MINILM, "model": MINILM}
-    )
+    ukrainian_encoder(scratch / "embedded")
     models = healed(scratch / "embedded", data("train/uk"), (5,))
     models["Shrunk to 80,000 ids, with no new token"] = scratch / "shrunk"
     adapt("xlmr-shrink", scratch / "shrunk", {"host": MINILM, "model": MINILM})
