@@ -125,7 +125,7 @@ def _count(parser: ArgumentParser) -> None:
 
 
 def _audit(parser: ArgumentParser) -> None:
-    parser.add_argument("tokenizer", help=_TOKENIZER)
+    parser.add_argument("tokenizer", nargs="+", help=f"{_TOKENIZER}; several give one table")
     _files(parser, "--corpus", "list the tokens that this text never uses")
     _files(parser, "--text", "measure round trips, and the distance from the fewest pieces")
     _files(parser, "--words", "lists of words or characters: the share that is one token")
@@ -189,6 +189,11 @@ def _export(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--output", "-o", required=True, metavar="PATH")
     parser.add_argument("--into", metavar="GGUF", help="copy this GGUF, with the tokenizer put in")
+    parser.add_argument(
+        "--converter",
+        metavar="PATH",
+        help="llama.cpp's convert_hf_to_gguf.py: make a GGUF of the whole model",
+    )
     _files(parser, "--text", "more text to check the export on")
     _pattern(parser)
 

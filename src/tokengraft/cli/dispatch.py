@@ -17,6 +17,8 @@ def run(arguments: Namespace) -> int:
     options = vars(arguments).copy()
     name, as_json, quiet = (options.pop(key) for key in ("command", "json", "quiet"))
     as_dot = options.pop("dot", False)
+    if name == "audit" and len(options["tokenizer"]) == 1:
+        options["tokenizer"] = options["tokenizer"][0]
     if "sources" in options:
         options["sources"] = _take_sources(options)
 

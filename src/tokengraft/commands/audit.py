@@ -4,26 +4,28 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from tokengraft.corpus.reading import read_held_out
 from tokengraft.corpus.sources import source_paths
 from tokengraft.corpus.word_lists import read_word_lists
+from tokengraft.errors import InputError
 from tokengraft.files import local_paths, user_path
 from tokengraft.formats.loading import TokenizerInput, tokenizer_paths
 from tokengraft.model.untrained import untrained_tokens
 from tokengraft.progress import Progress
 from tokengraft.recipe import SourceInput, parse_sources
 from tokengraft.recipe.values import listed
-from tokengraft.reports.csv_tables import findings_csv
-from tokengraft.reports.inspection_pages import audit_page
+from tokengraft.reports.csv_tables import audits_csv, findings_csv
+from tokengraft.reports.inspection_pages import audit_page, audits_page
 from tokengraft.reports.report_files import ReportFiles
-from tokengraft.results import AuditReport
+from tokengraft.results import Audits
 from tokengraft.validate.auditing import AuditInputs, audit_tokenizer, read_baseline
 from tokengraft.validate.structure import open_subject
 
 
 def audit(
-    tokenizer: TokenizerInput,
+    tokenizer: TokenizerInput | Sequence[TokenizerInput],
     *,
     corpus: Sequence[SourceInput] = (),
     text: Sequence[SourceInput] = (),
@@ -36,31 +38,47 @@ def audit(
     pattern: str | None = None,
     force: bool = False,
     progress: Progress | None = None,
-) -> AuditReport:
-    """Judge every token. `passed` is false on dead tokens or broken structure.
+) -> Any:
+    """Judge every token, and return an `AuditReport`. It fails on dead tokens or broken structure.
 
-    `has_counts` says whether the lists under `words` give a count beside each entry.
+    Given a list of tokenizers, it returns `Audits`, with one report for each. `has_counts` says
+    whether the lists under `words` give a count beside each entry.
     """
-    progress = progress or Progress()
-    known = read_baseline(user_path(baseline)) if baseline else None
+    progress, is_several = progress or Progress(), isinstance(tokenizer, list | tuple)
+    references = listed(tokenizer)
+    if not references:
+        raise InputError("There is nothing to audit. Name a tokenizer.")
+    if len(references) > 1 and (baseline or model):
+        raise InputError("--baseline and --model belong to one tokenizer. Audit each by itself.")
     sources, texts = parse_sources(corpus), parse_sources(text)
-    held_out = read_held_out(texts)
     lists = read_word_lists(list(map(str, listed(words))), has_counts=has_counts) if words else []
-    with progress.stage("read"):
-        subject = open_subject(tokenizer, pattern)
-    paths = source_paths(sources + texts) + tokenizer_paths(subject.tokenizer)
-    paths += local_paths([baseline, model, *(each.name for each in lists)])
-    outputs = ReportFiles("audit", csv, html, paths, force)
-
     inputs = AuditInputs(
         corpus=sources,
-        held_out=held_out,
+        held_out=read_held_out(texts),
         word_lists={each.name: list(each.entries) for each in lists},
-        untrained=untrained_tokens(model, subject.tokenizer) if model else (),
-        baseline=known,
+        baseline=read_baseline(user_path(baseline)) if baseline else None,
     )
-    report = audit_tokenizer(subject, inputs, progress)
+    paths = source_paths(sources + texts) + local_paths([baseline, model, *(x.name for x in lists)])
     of_lists = [warning for each in lists for warning in each.warnings]
-    report = replace(report, warnings=[*of_lists, *report.warnings])
-    outputs.write(csv=partial(findings_csv, report), html=partial(audit_page, report))
-    return report
+
+    reports = []
+    for reference in references:  # one at a time, since each may take a gigabyte
+        with progress.stage("read"):
+            subject = open_subject(reference, pattern)
+        paths += tokenizer_paths(subject.tokenizer)
+        outputs = ReportFiles("audit", csv, html, paths, force)
+        untrained = untrained_tokens(model, subject.tokenizer) if model else ()
+        reports.append(audit_tokenizer(subject, replace(inputs, untrained=untrained), progress))
+        del subject
+    if not is_several:
+        report = replace(reports[0], warnings=[*of_lists, *reports[0].warnings])
+        outputs.write(csv=partial(findings_csv, report), html=partial(audit_page, report))
+        return report
+    audits = Audits(
+        audits=reports,
+        passed=all(report.passed for report in reports),
+        warnings=of_lists
+        + [f"{r.tokenizer}: {warning}" for r in reports for warning in r.warnings],
+    )
+    outputs.write(csv=partial(audits_csv, audits), html=partial(audits_page, audits))
+    return audits

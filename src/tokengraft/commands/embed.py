@@ -41,7 +41,7 @@ def embed(
         paths = [*tokenizer.files, *(source / name for name in (CHANGES, *RUN_FILES))]
         files = {p.relative_to(source).as_posix(): p.read_bytes() for p in paths if p.is_file()}
         checkpoint = preview_checkpoint(model)
-        if is_widened(tokenizer.vocabulary.pipeline):
+        if changes.host_pre_tokenizer or is_widened(tokenizer.vocabulary.pipeline):
             check_widening_holds(tokenizer, dump_json(checkpoint.config), checkpoint.name)
         host = own_tokenizer(checkpoint)
         if not changes.lists_revived and host.vocabulary.fingerprint == changes.host_fingerprint:

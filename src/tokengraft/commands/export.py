@@ -6,8 +6,10 @@ from pathlib import Path
 from tokengraft.corpus.reading import read_held_out
 from tokengraft.corpus.sources import source_paths
 from tokengraft.errors import InputError
-from tokengraft.exports.exporting import RUNTIME_OF, export_tokenizer
+from tokengraft.exports.converting import find_converter
+from tokengraft.exports.exporting import RUNTIME_OF, Weights, export_tokenizer
 from tokengraft.files import OutputFile, local_paths, user_path
+from tokengraft.formats.checkpoint import open_checkpoint
 from tokengraft.formats.loading import TokenizerInput, load_tokenizer, tokenizer_paths
 from tokengraft.progress import Progress
 from tokengraft.recipe import SourceInput, parse_sources
@@ -20,22 +22,39 @@ def export(
     output: str | Path,
     *,
     into: str | Path | None = None,
+    converter: str | Path | None = None,
     text: Sequence[SourceInput] = (),
     pattern: str | None = None,
     force: bool = False,
     progress: Progress | None = None,
 ) -> ExportReport:
-    """Write a tokenizer as sentencepiece, tiktoken, vocab-merges or gguf, or refuse with why."""
+    """Write a tokenizer as sentencepiece, tiktoken, vocab-merges or gguf, or refuse with why.
+
+    With `converter`, the path of llama.cpp's convert_hf_to_gguf.py, `tokenizer` names a model, and
+    the GGUF holds its weights too.
+    """
     progress, model = progress or Progress(), user_path(into) if into else None
     if format not in RUNTIME_OF:
         raise InputError(f"'{format}' is no export format. Use one of: {', '.join(RUNTIME_OF)}.")
     if model and (format != "gguf" or not model.is_file()):
         raise InputError(f"--into {into}: it goes with --format gguf, and names an existing GGUF.")
+    if converter and (format != "gguf" or into):
+        raise InputError("--converter goes with --format gguf, and without --into.")
+    script = find_converter(user_path(converter)) if converter else None
     sources = parse_sources(text)
     lines = [line for held in read_held_out(sources) for line in held.lines]
     with progress.stage("read"):
         loaded = load_tokenizer(tokenizer, pattern)
-    inputs = source_paths(sources) + tokenizer_paths(loaded) + local_paths([into])
-    command = f"export {format} --into" if into else f"export {format}"
+    inputs = source_paths(sources) + tokenizer_paths(loaded) + local_paths([into, script])
+    command = f"export {format}" + (" --into" if into else " --converter" if script else "")
+    has_weights = loaded.path and any(loaded.path.parent.glob("*.safetensors"))
+    checkpoint = None
+    if script or (into and has_weights):
+        if not isinstance(tokenizer, str | Path) or not loaded.path:
+            raise InputError("--converter needs a model. Name its folder, or its name on the hub.")
+        checkpoint = open_checkpoint(loaded.path.parent if has_weights else tokenizer)
+        inputs += [checkpoint.folder / name for name in checkpoint.files]
     file = OutputFile(user_path(output), command, inputs, force)
-    return export_tokenizer(loaded, format, file, model, lines, progress)
+    return export_tokenizer(
+        loaded, format, file, Weights(checkpoint, model, script), lines, progress
+    )

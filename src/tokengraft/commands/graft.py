@@ -10,6 +10,7 @@ from tokenizers import Tokenizer
 
 from tokengraft.corpus.mixture import CorpusReader
 from tokengraft.corpus.resources import Resources
+from tokengraft.exports.checking import Exported, check_in_llama_cpp
 from tokengraft.files import OutputFolder, user_path, write_files
 from tokengraft.files.output import ADAPT, ADAPT_WITH_MODEL
 from tokengraft.formats.changes import CHANGES, grafted_ids, list_changes, write_changes
@@ -33,7 +34,11 @@ from tokengraft.surgery.donors import Corpus
 from tokengraft.surgery.operation import Operation, operate
 from tokengraft.surgery.proof import changed_tokens, prove
 from tokengraft.surgery.word_cuts import gain_limit_warnings
-from tokengraft.validate.own_loaders import check_result_opens, host_reading_warnings
+from tokengraft.validate.own_loaders import (
+    check_result_opens,
+    host_reading_warnings,
+    lost_text_warnings,
+)
 from tokengraft.validate.revival import revived_ids
 from tokengraft.vocab import Engine
 
@@ -127,6 +132,11 @@ def run_recipe(
         report = prove(inputs.surveyed, operation, written, inputs.held_out)
         revived = _revived(inputs, operation, written)
         warnings += _check_in_other_loaders(inputs, operation, files, written)
+    if recipe.runtimes:
+        with progress.stage("check runtimes"):
+            checked, said = _check_in_llama_cpp(inputs, operation, written, reader)
+        report = replace(report, runtimes_checked=checked)
+        warnings += said
     warnings += _advice(inputs, operation, report, written, reader)
 
     report = replace(
@@ -148,11 +158,23 @@ def _check_in_other_loaders(
     """Run the host in its own runtime, and the result in transformers. Returns warnings."""
     old, new = inputs.host.vocabulary, operation.surgery.adapted
     lines = [line for text in inputs.held_out for line in text.lines]
-    warnings = host_reading_warnings(inputs.host, lines)
+    warnings = host_reading_warnings(inputs.host, lines) + lost_text_warnings(inputs.host)
     if inputs.model_folder and (config := inputs.model_folder / "config.json").is_file():
         files = {**files, config.name: config.read_bytes()}  # it can force a tokenizer class
     changed = len(new) != len(old) or new.pipeline.settings != old.pipeline.settings
     return warnings + check_result_opens(files, written, inputs.host, lines, changed)
+
+
+def _check_in_llama_cpp(
+    inputs: RecipeInputs, operation: Operation, written: Engine, reader: CorpusReader
+) -> tuple[list[str], list[str]]:
+    """Returns the runtimes that were run, and warnings."""
+    recipe, surgery = inputs.surveyed.recipe, operation.surgery
+    lines = [line for text in inputs.held_out for line in text.lines]
+    for donor, supply in zip(recipe.donors, inputs.supplies, strict=True):
+        lines += sample_words(donor, reader, supply).as_lines()
+    subject = Exported(surgery.adapted, written, inputs.host.side_files, surgery.ids.grafted)
+    return check_in_llama_cpp(subject, recipe.donor_scripts, lines)
 
 
 def _advice(
@@ -169,14 +191,16 @@ def _advice(
         if isinstance(supply, Corpus):
             sample = sample_words(donor, reader, supply)
             warnings += gain_limit_warnings(donor, sample, host, inputs.held_out)
-    if not host.widened:
+    if not (host.widened or inputs.surveyed.recipe.runtimes):
         warnings += recognition_warnings(operation.surgery.adapted, host.engine, written)
     return warnings
 
 
 def _revived(inputs: RecipeInputs, operation: Operation, written: Engine) -> list[int]:
     host, adapted = inputs.host, operation.surgery.adapted
-    return revived_ids(host.vocabulary, host.engine, adapted, written, inputs.surveyed.host.widened)
+    surveyed = inputs.surveyed.host
+    recut_scripts = None if surveyed.named_pattern else surveyed.widened
+    return revived_ids(host.vocabulary, host.engine, adapted, written, recut_scripts)
 
 
 def _changes(inputs: RecipeInputs, operation: Operation, revived: list[int]) -> dict[str, Any]:

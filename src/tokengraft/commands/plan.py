@@ -58,12 +58,13 @@ def plan(
     held_out, loaded = read_held_out(checked.evaluate), open_host(checked, progress)
     inputs = recipe_paths(checked) + tokenizer_paths(loaded) + local_paths([recipe])
     outputs = ReportFiles("plan", None, html, inputs, force)
-    wide = read_widening(checked, loaded, reader)
+    wide = read_widening(checked, loaded, reader, held_out)
     surveyed, notes = read_survey(checked, loaded, wide, reader, estimate=True)
 
     slots, warnings = slots_planned(surveyed)
     with progress.stage("measure", len(held_out)) as advance:
-        pruned = blanked(surveyed.host.vocabulary, surveyed.offer.victims(slots))
+        victims = surveyed.offer.victims(slots)
+        pruned = blanked(surveyed.host.vocabulary, victims, loaded.vocabulary.looks_up_words)
         report = preview(surveyed, slots, _engine_of(pruned), held_out, advance)
     widening = []
     for donor in (donor for donor in checked.donors if donor.corpus):
@@ -71,7 +72,8 @@ def plan(
         warnings += gain_limit_warnings(donor, sample, surveyed.host, held_out)
         if widening_pays(loaded.vocabulary.pipeline, donor, sample):
             counts = reader.mixture(donor.corpus).counts
-            widening.append(widening_gain(donor, counts, loaded.vocabulary, slots, progress))
+            named = wide.pipeline if wide.named else None
+            widening.append(widening_gain(donor, counts, loaded.vocabulary, slots, progress, named))
     warnings += host_reading_warnings(loaded, (line for text in held_out for line in text.lines))
     warnings += failure_warnings([*report.texts, *report.probe])
     report = replace(

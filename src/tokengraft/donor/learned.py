@@ -12,6 +12,7 @@ from tokengraft.donor.phrases import LineSample, segmented_lines
 from tokengraft.donor.piece_selection import select_pieces
 from tokengraft.progress import Advance, ignore_progress
 from tokengraft.rechain import Candidate, Graft, Role, rechain, rewritten
+from tokengraft.unicode.scripts import is_fragment
 from tokengraft.unicode.token_rule import TokenRule
 from tokengraft.vocab import Bpe, Guard, Pipeline, Vocabulary, is_widened
 from tokengraft.words.counts import WordCounts, character_weights
@@ -118,6 +119,9 @@ class LearnedDonor:
         def admits(left: int, right: int, text: bytes) -> bool:
             # A guard knows words but not their order, so any two of its tokens may be neighbours.
             if may_meet_in_guard(left) and may_meet_in_guard(right):
+                return False
+            # A part does not show whether the pipeline joins a cut character to the next word.
+            if is_fragment(text) and not self.rule.fits_word(text):
                 return False
             bare = text if self.pipeline.alphabet.byte_level else text.strip()
             whole = len(self.pipeline.spellings(bare.decode(errors="ignore"))) <= 1

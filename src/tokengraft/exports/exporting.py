@@ -3,23 +3,28 @@
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from tokengraft.errors import InputError
+from tokengraft.exports.checking import Exported, check_export
+from tokengraft.exports.converting import check_same_model, convert
 from tokengraft.files import OutputFile, OutputFolder, write_files
-from tokengraft.formats.gguf_vocabulary import write_gguf, write_into_gguf
+from tokengraft.formats.changes import grafted_ids
+from tokengraft.formats.checkpoint import Checkpoint
+from tokengraft.formats.gguf_vocabulary import gguf_keys, write_gguf, write_into_gguf
 from tokengraft.formats.implied_pipelines import InexactError, Spacing, patterns_of, unicode_form
 from tokengraft.formats.loading import LoadedTokenizer
 from tokengraft.formats.rank_files import rank_map_path, write_rank_file
 from tokengraft.formats.sentencepiece_model import write_sentencepiece
 from tokengraft.formats.vocab_files import write_vocab_merges
+from tokengraft.model.embedding import check_space
 from tokengraft.progress import Progress
 from tokengraft.results import ExportReport
 from tokengraft.validate import runtimes
-from tokengraft.validate.agreement import check_same_ids, sample_texts
 from tokengraft.validate.own_loaders import host_reading_warnings
-from tokengraft.vocab import Vocabulary
-from tokengraft.vocab.split_patterns import GPT2, O200K, TEKKEN
+from tokengraft.vocab import Vocabulary, is_widened
+from tokengraft.vocab.split_patterns import CUT_OTHERWISE_IN_LLAMA_CPP, GPT2
 
 RUNTIME_OF = {
     "sentencepiece": "sentencepiece",
@@ -37,56 +42,80 @@ class _Staged:
     warnings: list[str]
 
 
+@dataclass(frozen=True)
+class Weights:
+    """Where a GGUF's weights come from: an existing GGUF, or the converter."""
+
+    model: Checkpoint | None = None
+    into: Path | None = None
+    converter: Path | None = None
+
+
 def export_tokenizer(
     loaded: LoadedTokenizer,
     format_: str,
     file: OutputFile,
-    into: Path | None,
+    weights: Weights,
     lines: Sequence[str],
     progress: Progress,
 ) -> ExportReport:
-    runtime_name = RUNTIME_OF[format_]
+    runtime_name, count = RUNTIME_OF[format_], 0
+    new = grafted_ids(loaded.changes, loaded.vocabulary)
+    subject = Exported(loaded.vocabulary, loaded.engine, loaded.side_files, new)
     with ExitStack() as staging:  # the files take their places when this ends without an error
         try:
             with progress.stage("write"):
-                staged = _stage(loaded, format_, file, into, staging)
+                if weights.into or weights.converter:
+                    staged = _model_gguf(
+                        loaded, subject, weights, staging.enter_context(file.staged())
+                    )
+                else:
+                    staged = _stage(subject, format_, file, staging)
         except InexactError as error:
             raise InputError(
                 f"{loaded.name} cannot be exported exactly as {format_}, since {error}."
             ) from None
-        texts = sample_texts(loaded, list(lines), normalized_only=format_ == "gguf")
         if staged.runtime:
             with progress.stage("check"):
-                # llama-tokenize takes one text a run.
-                batch = ["\n".join(texts)] if format_ == "gguf" else texts
-                expected = loaded.engine.encode(batch)
-                check_same_ids(loaded, runtime_name, expected, staged.runtime(batch))
+                export_other = partial(_runtime_of, format_)
+                count, said = check_export(
+                    subject, runtime_name, staged.runtime, export_other, lines
+                )
         else:
-            staged.warnings.append(
-                f"{runtime_name} is not installed, so the export was not run in it."
-            )
+            said = [f"{runtime_name} is not installed, so the export was not run in it."]
     return ExportReport(
         output=file.path,
         format=format_,
         checked_with=runtime_name if staged.runtime else None,
-        texts_checked=len(texts) if staged.runtime else 0,
-        warnings=[*host_reading_warnings(loaded, lines), *staged.warnings],
+        texts_checked=count,
+        differs=bool(staged.runtime and said),
+        warnings=[*host_reading_warnings(loaded, lines), *staged.warnings, *said],
     )
 
 
-def _stage(
-    loaded: LoadedTokenizer, format_: str, file: OutputFile, into: Path | None, staging: ExitStack
-) -> _Staged:
+def _stage(subject: Exported, format_: str, file: OutputFile, staging: ExitStack) -> _Staged:
     if format_ == "vocab-merges":
         folder = OutputFolder(file.path, file.command, file.inputs, file.force)
-        return _vocab_merges(loaded, folder, staging)
+        return _vocab_merges(subject, folder, staging)
     if format_ == "tiktoken":
-        return _tiktoken(loaded.vocabulary, file, staging)
+        return _tiktoken(subject.vocabulary, file, staging)
     path = staging.enter_context(file.staged())
-    return _gguf(loaded, path, into) if format_ == "gguf" else _sentencepiece(loaded, path)
+    if format_ == "sentencepiece":
+        return _sentencepiece(subject, path)
+    write_gguf(subject.vocabulary, subject.side_files, path)
+    return _staged_gguf(subject.vocabulary, path, [])
 
 
-def _sentencepiece(loaded: LoadedTokenizer, path: Path) -> _Staged:
+def _runtime_of(format_: str, subject: Exported, path: Path) -> runtimes.Encode | None:
+    """Of an export that is made only to be compared."""
+    if format_ == "gguf":  # llama.cpp reads the file at each run, so it must stay where it is
+        write_gguf(subject.vocabulary, subject.side_files, path)
+        return runtimes.llama_cpp_runtime(path, subject.vocabulary)
+    with ExitStack() as staging:
+        return _stage(subject, format_, OutputFile(path, "export"), staging).runtime
+
+
+def _sentencepiece(loaded: Exported, path: Path) -> _Staged:
     vocabulary = loaded.vocabulary
     path.write_bytes(write_sentencepiece(vocabulary, loaded.side_files))
     runtime = runtimes.sentencepiece_runtime(path.read_bytes())
@@ -104,17 +133,30 @@ def _tiktoken(vocabulary: Vocabulary, file: OutputFile, staging: ExitStack) -> _
     return _Staged(runtimes.tiktoken_runtime(path), [warning, *_normalizer_warnings(vocabulary)])
 
 
-def _gguf(loaded: LoadedTokenizer, path: Path, into: Path | None) -> _Staged:
-    vocabulary, warnings = loaded.vocabulary, []
-    if into:
-        warnings.append(
-            f"Only the vocabulary was replaced: {into} must hold weights from `embed` or later."
-        )
-        warnings += write_into_gguf(vocabulary, loaded.side_files, into, path)
-    else:
-        write_gguf(vocabulary, loaded.side_files, path)
+def _model_gguf(
+    loaded: LoadedTokenizer, subject: Exported, weights: Weights, path: Path
+) -> _Staged:
+    """`path` lies in a hidden folder beside the output, which is cleared afterwards."""
+    vocabulary, warnings = subject.vocabulary, []
+    if weights.model and weights.converter:
+        if is_widened(vocabulary.pipeline):
+            gguf_keys(vocabulary)  # which refuses it, before the long conversion
+        check_space(weights.model, path, growth=weights.model.size)
+        source = convert(weights.model, loaded, weights.converter, path.parent / "converting")
+    elif weights.into:
+        source = weights.into
+        if not (weights.model and check_same_model(weights.model, loaded, source)):
+            warnings.append(
+                f"Only the vocabulary was replaced: {source} must hold weights from `embed` or "
+                "later."
+            )
+    warnings += write_into_gguf(vocabulary, subject.side_files, source, path)
+    return _staged_gguf(vocabulary, path, warnings)
+
+
+def _staged_gguf(vocabulary: Vocabulary, path: Path, warnings: list[str]) -> _Staged:
     patterns = {stage.get("pattern", {}).get("Regex") for stage in vocabulary.pipeline.splitters}
-    if patterns & {O200K, TEKKEN}:
+    if not patterns.isdisjoint(CUT_OTHERWISE_IN_LLAMA_CPP):
         warnings.append(
             "llama.cpp tells case in ASCII only, so it cuts a word such as MÁS otherwise, as "
             "it does for the host."
@@ -122,7 +164,8 @@ def _gguf(loaded: LoadedTokenizer, path: Path, into: Path | None) -> _Staged:
     if not vocabulary.alphabet.byte_level:
         with suppress(InexactError):  # the model that it goes into has a pipeline of its own
             warnings += Spacing.of(vocabulary).warnings(vocabulary.pipeline)
-    return _Staged(runtimes.llama_cpp_runtime(path), warnings + _normalizer_warnings(vocabulary))
+    runtime = runtimes.llama_cpp_runtime(path, vocabulary)
+    return _Staged(runtime, warnings + _normalizer_warnings(vocabulary))
 
 
 def _normalizer_warnings(vocabulary: Vocabulary) -> list[str]:
@@ -131,7 +174,7 @@ def _normalizer_warnings(vocabulary: Vocabulary) -> list[str]:
     return []
 
 
-def _vocab_merges(loaded: LoadedTokenizer, folder: OutputFolder, staging: ExitStack) -> _Staged:
+def _vocab_merges(loaded: Exported, folder: OutputFolder, staging: ExitStack) -> _Staged:
     vocabulary = loaded.vocabulary
     files = write_vocab_merges(vocabulary)
     if vocabulary.looks_up_words and (whole := vocabulary.unbuilt()):

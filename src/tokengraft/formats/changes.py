@@ -25,6 +25,7 @@ class Changes:
     # Like `pieces`, for the tokens that the host held but never produced.
     revived: Mapping[int, Sequence[int]] = field(default_factory=dict)
     lists_revived: bool = True  # not in the files of releases before 0.3.0
+    host_pre_tokenizer: Mapping[str, Any] | None = None  # where surgery has changed it
 
     @property
     def needing_rows(self) -> dict[int, Sequence[int]]:
@@ -66,6 +67,8 @@ def list_changes(
         changes["id_map"] = {
             str(old): new for old, new in enumerate(ids.of_host.tolist()) if new >= 0
         }
+    if adapted.pipeline.splitters != host.pipeline.splitters:
+        changes["host_pre_tokenizer"] = host.pipeline.settings.get("pre_tokenizer")
     if earlier:
         changes["earlier"] = [new for new in ids.of_host[earlier].tolist() if new >= 0]
     return changes
@@ -136,7 +139,16 @@ def parse_changes(data: Any, path: object) -> Changes:
         fingerprints = str(data["host_fingerprint"]), str(data["fingerprint"])
         listed = zip(data.get("revived", ()), data.get("revived_pieces", ()), strict=True)
         revived = {int(index): list(map(int, its)) for index, its in listed}
-        return Changes(*fingerprints, pieces, earlier, size, id_map, revived, "revived" in data)
+        return Changes(
+            *fingerprints,
+            pieces=pieces,
+            earlier=earlier,
+            size=size,
+            id_map=id_map,
+            revived=revived,
+            lists_revived="revived" in data,
+            host_pre_tokenizer=dict(data.get("host_pre_tokenizer", ())) or None,
+        )
     except (AttributeError, KeyError, TypeError, ValueError):
         raise InputError(f"{path} is damaged. Run `tokengraft adapt` again.") from None
 

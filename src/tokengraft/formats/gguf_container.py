@@ -7,8 +7,8 @@ on a large vocabulary, and it trusts the sizes in a header.
 import mmap
 import shutil
 import struct
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +17,17 @@ import numpy as np
 from tokengraft.errors import InputError
 
 _SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
-_UINT32, _BOOL, _STRING, _ARRAY = 4, 7, 8, 9
+_UINT32, _BOOL, _STRING, _ARRAY, _UINT64 = 4, 7, 8, 9, 10
 _ARRAY_TYPES = {"uint8": 0, "int32": 5, "float32": 6}
 _MAX_ITEMS = 20_000_000
+_PLAIN_TENSORS = {0: "<f4", 1: "<f2", 30: "<u2"}
+
+
+@dataclass(frozen=True)
+class GgufTensor:
+    shape: tuple[int, ...]  # the length of a row comes first
+    kind: int
+    offset: int
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,24 @@ class GgufHeader:
     tensor_table: bytes = b""
     data_start: int = 0
     last_tensor_offset: int = 0
+    tensors: Mapping[str, GgufTensor] = field(default_factory=dict)
+
+    def rows(self, name: str, rows: Sequence[int]) -> np.ndarray | None:
+        """Some rows of a matrix, unless it is absent, quantized or too short."""
+        tensor = self.tensors.get(name)
+        if not (self.path and tensor and tensor.kind in _PLAIN_TENSORS and len(tensor.shape) == 2):
+            return None
+        (width, length), dtype = tensor.shape, _PLAIN_TENSORS[tensor.kind]
+        start = self.data_start + tensor.offset
+        if (
+            max(rows) >= length
+            or start + width * length * np.dtype(dtype).itemsize > self.path.stat().st_size
+        ):
+            return None
+        stored = np.memmap(self.path, dtype, "r", start, (length, width))[list(rows)]
+        if stored.dtype == np.uint16:  # bfloat16 is the upper half of a float32
+            return np.asarray((stored.astype(np.uint32) << 16).view(np.float32))
+        return np.asarray(stored, dtype=np.float32)
 
     def write(self, output: Path, changes: Mapping[str, Any]) -> None:
         """A copy of the file with some keys set."""
@@ -115,13 +141,14 @@ def _read(path: Path, cursor: _Cursor) -> GgufHeader:
         key, start = cursor.value(_STRING), cursor.at
         values[key] = cursor.value(cursor.value(_UINT32))
         raw[key] = cursor.data[start : cursor.at]
-    start, last_offset = cursor.at, 0
+    start, tensors = cursor.at, {}
     for _ in range(tensor_count):
-        cursor.value(_STRING)
-        cursor.take(8 * cursor.value(_UINT32) + 4)  # its shape and type
-        last_offset = max(last_offset, int.from_bytes(cursor.take(8), "little"))
+        name = cursor.value(_STRING)
+        shape = np.frombuffer(cursor.take(8 * cursor.value(_UINT32)), "<u8").tolist()
+        tensors[name] = GgufTensor(tuple(shape), cursor.value(_UINT32), cursor.value(_UINT64))
+    last_offset = max((tensor.offset for tensor in tensors.values()), default=0)
     alignment = values.get("general.alignment", 32)
     if not isinstance(alignment, int) or not 0 < alignment <= 1 << 20:
         raise ValueError(f"it claims an alignment of {alignment}")
     table, data_start = cursor.data[start : cursor.at], cursor.at + -cursor.at % alignment
-    return GgufHeader(path, values, raw, tensor_count, table, data_start, last_offset)
+    return GgufHeader(path, values, raw, tensor_count, table, data_start, last_offset, tensors)

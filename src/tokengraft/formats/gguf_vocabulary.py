@@ -44,6 +44,7 @@ _PRE_TOKENIZERS: dict[str, tuple[str, ...]] = {
         (f"{_LLAMA3} dbrx smaug-bpe chatglm-bpe glm4", (split_patterns.LLAMA3,)),
         ("qwen2 deepseek-r1-qwen stablelm2 hunyuan", (split_patterns.QWEN2,)),
         ("qwen35", (split_patterns.QWEN35,)),
+        ("exaone-moe", (split_patterns.EXAONE_MOE,)),
         ("gpt-4o llama4 minimax-m2", (split_patterns.O200K,)),
         ("smollm command-r starcoder refact codeshell exaone", (split_patterns.GPT2_AFTER_DIGITS,)),
         ("tekken pixtral", (split_patterns.TEKKEN,)),
@@ -204,19 +205,31 @@ def _write(header: GgufHeader, output: Path, keys: dict[str, Any], other: dict[s
     header.write(output, {**other, **{_KEY + key: value for key, value in keys.items()}})
 
 
-def write_gguf(vocabulary: Vocabulary, side_files: SideFiles, output: Path) -> None:
-    """A file with a vocabulary and no weights."""
+def pattern_name(vocabulary: Vocabulary) -> str | None:
+    """What llama.cpp calls a byte-level tokenizer's split pattern, if it knows it."""
+    try:
+        patterns = patterns_of(vocabulary)
+    except InexactError:
+        return None
+    return next((name for name, known in _PRE_TOKENIZERS.items() if known == patterns), None)
+
+
+def _no_name(vocabulary: Vocabulary) -> InexactError:
+    reason = "llama.cpp knows split patterns by name, and has none for "
+    if is_widened(vocabulary.pipeline):
+        return InexactError(f"{reason}a widened one. Adapt with `runtimes: [llama.cpp]`")
+    return InexactError(f"{reason}this pattern")
+
+
+def gguf_keys(vocabulary: Vocabulary) -> dict[str, Any]:
+    """The vocabulary and its pipeline. Raises `InexactError` if llama.cpp cannot run them."""
     keys = _vocabulary_keys(vocabulary)
     if keys["model"] == "gpt2":
         unicode_form(vocabulary)
-        patterns = patterns_of(vocabulary)
-        keys["pre"] = next(
-            (name for name, known in _PRE_TOKENIZERS.items() if known == patterns), None
-        )
+        patterns_of(vocabulary)  # for its reason, where a stage has no counterpart
+        keys["pre"] = pattern_name(vocabulary)
         if not keys["pre"]:
-            raise InexactError(
-                "llama.cpp knows split patterns by name, and has none for this pattern"
-            )
+            raise _no_name(vocabulary)
     else:
         spacing = Spacing.of(vocabulary)
         keys |= {"pre": "default", "add_space_prefix": bool(spacing.leading_space)}
@@ -225,7 +238,12 @@ def write_gguf(vocabulary: Vocabulary, side_files: SideFiles, output: Path) -> N
             keys["precompiled_charsmap"] = np.frombuffer(spacing.character_map, dtype=np.uint8)
         elif spacing.character_map or spacing.squeezes_spaces:
             raise InexactError("llama.cpp does not normalize text for BPE")
-    named = side_files.named_tokens
+    return keys
+
+
+def write_gguf(vocabulary: Vocabulary, side_files: SideFiles, output: Path) -> None:
+    """A file with a vocabulary and no weights."""
+    keys, named = gguf_keys(vocabulary), side_files.named_tokens
     ids = {name: vocabulary.all_ids.get(named.get(role, "")) for role, name in _ROLES.items()}
     ids["unknown"] = ids["unknown"] if vocabulary.unknown_id is None else vocabulary.unknown_id
     keys |= {f"{name}_token_id": index for name, index in ids.items() if index is not None}
@@ -245,7 +263,7 @@ def write_into_gguf(
 ) -> list[str]:
     """A copy of a model of the same host, with this vocabulary and the templates that it lacks."""
     if is_widened(vocabulary.pipeline):
-        raise InexactError("llama.cpp knows split patterns by name, and has none for a widened one")
+        raise _no_name(vocabulary)
     header = read_gguf_header(model)
     old = _tokenizer_keys(header)
     keys = _vocabulary_keys(vocabulary, old.get("model"))
@@ -279,6 +297,13 @@ def write_into_gguf(
         for index in range(min(size, len(vocabulary))) if key == "scores" else ordinary:
             merged[index] = keys[key][index]
         keys[key] = merged
+    name = pattern_name(vocabulary)
+    if name and _PRE_TOKENIZERS.get(old.get("pre", "default")) != _PRE_TOKENIZERS[name]:
+        is_unknown_here = old.get("pre", "default") not in _PRE_TOKENIZERS
+        if name in split_patterns.KEEPING_MARKS or not is_unknown_here:
+            keys["pre"] = name
+            # Some names add a leading token by themselves, and the new one may not.
+            keys["add_bos_token"] = old.get("add_bos_token", old.get("pre") in _ADDS_BOS)
     theirs, ours = _templates(header), side_files.named_templates
     _write(header, output, keys, _template_keys(ours | theirs))
     return [

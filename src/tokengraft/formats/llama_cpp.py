@@ -18,6 +18,6 @@ def recognition_warnings(adapted: Vocabulary, before: Engine, after: Engine) -> 
     ):
         return []
     return [
-        "llama.cpp's converter will not recognise this tokenizer, since its test text gets other "
-        "ids. Convert with the host's tokenizer, then run `tokengraft export --format gguf --into`."
+        "llama.cpp's converter will not recognise this tokenizer by itself, since its test text "
+        "gets other ids. Convert the model with `tokengraft export --format gguf --converter`."
     ]

@@ -20,6 +20,7 @@ from tokengraft.files import (
 from tokengraft.formats.changes import CHANGES, MAX_CHANGES_BYTES, Changes, own_changes
 from tokengraft.formats.in_memory import save_object
 from tokengraft.formats.original import Original
+from tokengraft.formats.renumbered_pieces import numbering_beside
 from tokengraft.formats.side_files import SIDE_PATTERNS, SideFiles
 from tokengraft.formats.tokenizer_json import Fault, read_vocabulary
 from tokengraft.unicode.display import visible
@@ -30,7 +31,15 @@ MAX_TOKENIZER_BYTES = 256 << 20
 # A file, a folder or a hub name; a Tokenizer, a transformers tokenizer or what `graft` returned.
 TokenizerInput = str | Path | object
 # The files that list a vocabulary, in the order in which a folder is searched for them.
-VOCABULARY_PATTERNS = (TOKENIZER, "tekken.json", "*.model", "vocab.json", "vocab.txt", "*.tiktoken")
+VOCABULARY_PATTERNS = (
+    TOKENIZER,
+    "tekken.json",
+    "*.model",
+    "*.spm",
+    "vocab.json",
+    "vocab.txt",
+    "*.tiktoken",
+)
 TOKENIZER_PATTERNS = (*VOCABULARY_PATTERNS, "merges.txt", *SIDE_PATTERNS)
 
 
@@ -123,6 +132,8 @@ def _load(location: Path, name: str, pattern: str | None, broken_ok: bool) -> Lo
     own = [path] if at_home and path.name != TOKENIZER else []
     if path.name == "vocab.json":
         own.append(path.with_name("merges.txt"))
+    elif original and original.format == "sentencepiece" and (numbering := numbering_beside(path)):
+        own += [numbering, *sorted(path.parent.glob("*.spm"))]
     shipped = {f.name: f for f in (*own, *(f for p in copies for f in sorted(path.parent.glob(p))))}
     record = path.with_name(CHANGES)
     changes = read_limited(record, MAX_CHANGES_BYTES) if record.is_file() else b""

@@ -6,11 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from tokengraft.errors import InputError, first_line
-from tokengraft.formats.auto_tokenizer import UnopenedError, open_in_transformers
+from tokengraft.formats.auto_tokenizer import (
+    UnopenedError,
+    ids_in_transformers,
+    open_in_transformers,
+)
 from tokengraft.formats.gguf_vocabulary import read_gguf
-from tokengraft.formats.implied_pipelines import Converted, Spec, added_token, check_ids
+from tokengraft.formats.implied_pipelines import Converted, Spec, added_token, check_ids, framing
 from tokengraft.formats.original import Original
 from tokengraft.formats.rank_files import is_rank_file, read_rank_file, read_tekken
+from tokengraft.formats.renumbered_pieces import numbered_by, numbering_beside, with_ids
 from tokengraft.formats.sentencepiece_model import is_sentencepiece, read_sentencepiece
 from tokengraft.formats.side_files import CONFIG, SideFiles
 from tokengraft.formats.vocab_files import (
@@ -63,6 +68,9 @@ def _through_class(
         files[MERGES] = "\n".join(["#version: 0.2", *plain.spec["model"]["merges"], ""]).encode()
     elif original.format == "wordpieces":
         files[path.name] = "\n".join([*text_lines(original.data, path), ""]).encode()
+    elif numbering := numbering_beside(path):
+        others = [numbering, *path.parent.glob("*.spm")]  # Marian has a model for each language
+        files |= {other.name: other.read_bytes() for other in others}
     loader = open_in_transformers(files)
     kind, theirs = type(loader).__name__, loader.get_vocab()
     # A class that looks for a file of another name starts with next to no tokens, in silence.
@@ -70,6 +78,8 @@ def _through_class(
         raise UnopenedError(f"its {kind} does not take its tokens from this file")
     original = replace(original, loader=loader)
     if not hasattr(loader, "backend_tokenizer"):
+        if original.format == "sentencepiece" and numbering_beside(path):
+            return _with_tokens_of_class(plain, loader), original
         if any(theirs.get(token, index) != index for token, index in _ids(plain.spec).items()):
             raise InputError(
                 f"{path}: transformers' {kind} gives its tokens other ids, and has no form as a "
@@ -84,6 +94,20 @@ def _through_class(
         spec["model"]["unk_token"] = plain.spec["model"].get("unk_token")
     roles = {role: t for role, t in loader.special_tokens_map.items() if isinstance(t, str)}
     return Converted(spec, roles, plain.warnings), original
+
+
+def _with_tokens_of_class(plain: Converted, loader: Any) -> Converted:
+    """M2M100's class numbers its language codes behind vocab.json, and puts one before a text."""
+    codes = getattr(loader, "lang_token_to_id", {})
+    ids = {**loader.get_vocab(), **codes}
+    special = [token for token in (*loader.all_special_tokens, *codes) if token in ids]
+    spec, names = with_ids(plain.spec, ids, special), {i: token for token, i in ids.items()}
+    bare, framed = (ids_in_transformers(loader, ["a"], framed)[0] for framed in (False, True))
+    start = next(at for at in range(len(framed)) if framed[at : at + len(bare)] == bare)
+    sides = framed[:start], framed[start + len(bare) :]
+    spec["post_processor"] = framing(*([(names[i], i) for i in side] for side in sides))
+    roles = {role: t for role, t in loader.special_tokens_map.items() if isinstance(t, str)}
+    return Converted(spec, roles, plain.warnings)
 
 
 def _ids(spec: Spec) -> dict[str, int]:
@@ -105,7 +129,8 @@ def _read(
             check_ids(parsed, path)
             return "vocab-merges", Converted(read_vocab_merges(path, parsed, side_files, pattern))
     elif is_sentencepiece(data):
-        return "sentencepiece", read_sentencepiece(path, data)
+        reading, numbering = read_sentencepiece(path, data), numbering_beside(path)
+        return "sentencepiece", numbered_by(reading, numbering) if numbering else reading
     elif is_rank_file(data):
         return "tiktoken", Converted(read_rank_file(path, data, pattern))
     elif b"[UNK]" in data and (b"\n##" in data or b"\r##" in data):

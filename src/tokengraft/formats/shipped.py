@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from tokengraft.errors import InputError
-from tokengraft.files import dump_json, parse_json, read_limited
-from tokengraft.formats.auto_tokenizer import generic_config
+from tokengraft.files import dump_json, parse_json, read_json, read_limited
+from tokengraft.formats.auto_tokenizer import UnopenedError, generic_config, open_in_transformers
 from tokengraft.formats.config_ids import following
 from tokengraft.formats.implied_pipelines import InexactError
 from tokengraft.formats.loading import (
@@ -24,7 +24,7 @@ from tokengraft.formats.sentencepiece_model import (
     read_sentencepiece,
     regraft_sentencepiece,
 )
-from tokengraft.formats.side_files import CONFIG
+from tokengraft.formats.side_files import CONFIG, SideFiles
 from tokengraft.formats.tokenizer_json import Fault, merge_names, write_tokenizer
 from tokengraft.formats.vocab_files import (
     MERGES,
@@ -43,22 +43,66 @@ def tokenizer_files(
 ) -> tuple[dict[str, bytes], list[str]]:
     """An edited vocabulary as every file that its host came with, and warnings."""
     configs = following(host.side_files, host.vocabulary, vocabulary, ids)
-    if is_edited := is_widened(vocabulary.pipeline):
-        generic = generic_config({**host.side_files.for_output(), TOKENIZER: host.source})
-        forced = {key: generic[key] for key in ("tokenizer_class", "add_prefix_space")}
-        config = dump_json(generic | configs.json(CONFIG) | forced, 2)
-        configs = replace(configs, files={**configs.files, CONFIG: config})
-    files = {TOKENIZER: write_tokenizer(vocabulary), **configs.for_output()}
-    warnings = []
+    pipeline = vocabulary.pipeline
+    is_edited = is_widened(pipeline) or pipeline.splitters != host.vocabulary.pipeline.splitters
+    is_numbered_apart = VOCAB in host.shipped and MERGES not in host.shipped
+    others, warnings = dict[str, bytes](), []
     for name, path in host.shipped.items():
         try:
             if is_edited:
                 raise InexactError("whatever reads it would cut text by the host's pattern")
-            if name not in files:  # vocab.json and merges.txt are made together
-                files |= _regenerated(path, vocabulary, ids, host.vocabulary)
+            if name == VOCAB and is_numbered_apart:
+                others[name] = _renumbering(path, vocabulary, ids, host.vocabulary)
+            elif name not in others:  # vocab.json and merges.txt are made together
+                others |= _regenerated(path, vocabulary, ids, host.vocabulary)
         except (InexactError, InputError) as error:
             warnings.append(f"The host's {name} is left out, since {str(error).rstrip('.')}.")
-    return files, warnings
+
+    lacks_its_files = bool(warnings) and _is_read_in_python(host)
+    if "auto_map" in configs.json(CONFIG) or _has_no_class_here(host) or lacks_its_files:
+        warnings.append(
+            f"The host's tokenizer class ({configs.json(CONFIG).get('tokenizer_class')}) needs "
+            "code or files that the result lacks, so its config names PreTrainedTokenizerFast. "
+            "What that class did beyond encoding, such as building chats, is not carried over."
+        )
+        configs = _with_generic_class(configs, host)
+    elif is_edited:
+        configs = _with_generic_class(configs, host)
+    return {TOKENIZER: write_tokenizer(vocabulary), **configs.for_output(), **others}, warnings
+
+
+def _is_read_in_python(host: LoadedTokenizer) -> bool:
+    """Whether the host's class reads its own files, and would not look at a tokenizer.json."""
+    loader = host.original and host.original.loader
+    return loader is not None and not hasattr(loader, "backend_tokenizer")
+
+
+def _has_no_class_here(host: LoadedTokenizer) -> bool:
+    """Whether the config of a converted host names a class that cannot open the result."""
+    if not host.original or host.original.loader is not None or not host.side_files.names_a_class:
+        return False
+    try:
+        open_in_transformers({**host.side_files.for_output(), TOKENIZER: host.source})
+    except UnopenedError:
+        return True
+    return False
+
+
+def _with_generic_class(configs: SideFiles, host: LoadedTokenizer) -> SideFiles:
+    """Configs with which transformers takes tokenizer.json as it is."""
+    generic = generic_config({**host.side_files.for_output(), TOKENIZER: host.source})
+    forced = {key: generic[key] for key in ("tokenizer_class", "add_prefix_space")}
+    config = generic | configs.json(CONFIG) | forced
+    config.pop("auto_map", None)
+    return replace(configs, files={**configs.files, CONFIG: dump_json(config, 2)})
+
+
+def _renumbering(path: Path, vocabulary: Vocabulary, ids: IdPlan, host: Vocabulary) -> bytes:
+    """A vocab.json that numbers a SentencePiece model's pieces, with the same ids as before."""
+    if ids.size != len(host) or vocabulary.added_tokens != host.added_tokens:
+        raise InexactError("its class counts further ids from its size")
+    listed = read_json(path, MAX_TOKENIZER_BYTES).values()
+    return dump_json({vocabulary.spellings[index]: index for index in listed})
 
 
 def _regenerated(
@@ -100,6 +144,8 @@ def disagreements(tokenizer: LoadedTokenizer) -> Iterator[Fault]:
             "missing-token",
             f"the unknown token '{vocabulary.pipeline.options['unk_token']}' is not a token",
         )
+    if VOCAB in tokenizer.shipped and MERGES not in tokenizer.shipped and tokenizer.original:
+        return  # the SentencePiece model and the vocab.json that numbers it are the tokenizer
     for name, path in tokenizer.shipped.items():
         try:
             problem = None if path == tokenizer.path else _difference(path, vocabulary)

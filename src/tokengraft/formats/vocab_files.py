@@ -12,6 +12,7 @@ from tokengraft.formats.implied_pipelines import (
     added_token,
     bpe,
     byte_level_settings,
+    framing,
     resolve_pattern,
     wordpiece_settings,
 )
@@ -22,6 +23,7 @@ from tokengraft.vocab import Bpe, Vocabulary, split_patterns
 VOCAB, MERGES, WORDPIECES = "vocab.json", "merges.txt", "vocab.txt"
 BERT_ROLES = {f"{role.lower()}_token": f"[{role}]" for role in ("UNK", "SEP", "PAD", "CLS", "MASK")}
 _MAX_BYTES = 256 << 20
+_WORD_END = "</w>"
 
 
 def text_lines(data: bytes, path: Path) -> list[str]:
@@ -55,28 +57,27 @@ def read_vocab_merges(
     merges_path = path.with_name(path.name.replace(VOCAB, MERGES))
     if merges_path == path or not merges_path.is_file():
         raise InputError(f"{path} is only a vocabulary. Put its {MERGES} beside it, as {VOCAB}.")
-    if "\u0120" not in ids or any(token.endswith("</w>") for token in ids):
+    marks_ends = any(token.endswith(_WORD_END) for token in ids)
+    if "\u0120" not in ids and not (marks_ends and side_files.names_a_class):
         raise InputError(
             f"{path} is not byte-level, so its pipeline is unknown. Name a tokenizer.json."
         )
     merges = read_merges(merges_path)
     made = {merge.replace(" ", "") for merge in merges}
-    unmade = sum(len(token) > 1 and token not in made for token in ids)
+    unmade = sum(len(token.removesuffix(_WORD_END)) > 1 and token not in made for token in ids)
     if unmade > (2000 + len(ids) // 20 if merges else 0):
         raise InputError(
             f"{merges_path} makes only {len(made):,} of {len(ids):,} tokens. If it is "
             "truncated, download it again."
         )
+    if marks_ends:
+        return _with_word_ends(ids, merges)
     config = side_files.json(CONFIG)
     family = f"{config.get('tokenizer_class')} {side_files.json('config.json').get('model_type')}"
     is_qwen = "qwen" in family.lower()
-    regex = (
-        resolve_pattern(pattern)
-        if pattern
-        else split_patterns.QWEN2
-        if is_qwen
-        else split_patterns.GPT2
-    )
+    regex = split_patterns.QWEN2 if is_qwen else split_patterns.GPT2
+    if pattern:
+        regex = resolve_pattern(pattern)
     spec = byte_level_settings([regex], bpe(vocab=ids, merges=merges), "NFC" if is_qwen else None)
     if config.get("add_prefix_space") and regex == split_patterns.GPT2:
         spec["pre_tokenizer"] = {**spec["pre_tokenizer"], "add_prefix_space": True}
@@ -85,6 +86,27 @@ def read_vocab_merges(
     if "<s>" in ids and "</s>" in ids and "<mask>" in ids:
         frame = {"sep": ["</s>", ids["</s>"]], "cls": ["<s>", ids["<s>"]], "trim_offsets": True}
         spec["post_processor"] = {"type": "RobertaProcessing", **frame, "add_prefix_space": False}
+    return spec
+
+
+def _with_word_ends(ids: dict[str, int], merges: list[str]) -> Spec:
+    """CLIP's pipeline. A class that the config names, as GPT-1's must, overrides it."""
+    special = [token for token in ("<|startoftext|>", "<|endoftext|>", "<unk>") if token in ids]
+    model = bpe(
+        vocab=ids, merges=merges, end_of_word_suffix=_WORD_END, continuing_subword_prefix=""
+    )
+    spec = byte_level_settings(
+        [split_patterns.CLIP], model | {"unk_token": next(reversed(special), None)}
+    )
+    spec["added_tokens"] = [added_token(ids[token], token) for token in special]
+    if "\u0120" not in ids:
+        decoder = {"type": "BPEDecoder", "suffix": _WORD_END}
+        return spec | {"pre_tokenizer": {"type": "BertPreTokenizer"}, "decoder": decoder}
+    spec["pre_tokenizer"]["pretokenizers"][0] |= {"behavior": "Removed", "invert": True}
+    one_space = {"type": "Replace", "pattern": {"Regex": r"\s+"}, "content": " "}
+    steps = [{"type": "NFC"}, one_space, {"type": "Lowercase"}]
+    spec["normalizer"] = {"type": "Sequence", "normalizers": steps}
+    spec["post_processor"] = framing(*([(t, ids[t])] for t in special[:2])) if special else None
     return spec
 
 

@@ -1,14 +1,18 @@
 """Reading a recipe's host, and all that decides which of its tokens may go."""
 
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from tokengraft.corpus.kept_text import read_kept
 from tokengraft.corpus.mixture import CorpusReader
 from tokengraft.corpus.notes import Notes
+from tokengraft.errors import InputError
 from tokengraft.formats.changes import grafted_ids
 from tokengraft.formats.chat_template import fixed_texts
 from tokengraft.formats.config_ids import meaningful_ids
+from tokengraft.formats.gguf_vocabulary import gguf_keys
+from tokengraft.formats.implied_pipelines import InexactError
 from tokengraft.formats.loading import LoadedTokenizer, load_tokenizer
 from tokengraft.inputs.language_usage import care_usage, language_usage
 from tokengraft.inputs.sampling import sample_words
@@ -16,11 +20,15 @@ from tokengraft.model.untrained import untrained_tokens
 from tokengraft.progress import Progress
 from tokengraft.recipe import Recipe, Source
 from tokengraft.recipe.python_values import given
+from tokengraft.recipe.schema import HeldOut
 from tokengraft.surgery.host import Host, check_adaptable
+from tokengraft.surgery.named_pattern import widen_by_name
 from tokengraft.surgery.survey import PruningInputs, Survey, pruning_rules, survey
 from tokengraft.surgery.word_cuts import Widened, check_guards, widen
 from tokengraft.words.counts import WordCounts
 from tokengraft.words.forms import kept_words
+
+_LINES_FOR_PATTERN = 1000  # of each held-out text, on which llama.cpp's patterns are compared
 
 
 def open_host(recipe: Recipe, progress: Progress) -> LoadedTokenizer:
@@ -30,8 +38,21 @@ def open_host(recipe: Recipe, progress: Progress) -> LoadedTokenizer:
     return loaded
 
 
-def read_widening(recipe: Recipe, loaded: LoadedTokenizer, reader: CorpusReader) -> Widened:
-    return widen(loaded.vocabulary.pipeline, recipe, partial(sample_words, reader=reader))
+def read_widening(
+    recipe: Recipe, loaded: LoadedTokenizer, reader: CorpusReader, held_out: Sequence[HeldOut] = ()
+) -> Widened:
+    if not recipe.runtimes:
+        return widen(loaded.vocabulary.pipeline, recipe, partial(sample_words, reader=reader))
+    samples = [(donor, sample_words(donor, reader)) for donor in recipe.donors]
+    texts = {text.name: text.lines[:_LINES_FOR_PATTERN] for text in held_out}
+    wide = widen_by_name(loaded.vocabulary, loaded.engine, samples, texts)
+    try:
+        gguf_keys(loaded.vocabulary.behind(wide.pipeline))
+    except InexactError as error:
+        raise InputError(
+            f"{loaded.name} cannot run exactly in llama.cpp, since {error}. Remove `runtimes`."
+        ) from None
+    return wide
 
 
 def read_survey(
@@ -68,7 +89,7 @@ def read_survey(
     surveyed = survey(host, recipe, inputs, reader.progress)
     if wide.scripts:
         guarded = (word for guard in surveyed.guards for word in guard.sample)
-        check_guards(loaded.vocabulary.pipeline, wide.pipeline, guarded)
+        notes += Notes(warnings=check_guards(loaded.vocabulary.pipeline, wide, guarded))
     return surveyed, notes + Notes(warnings=wide.warnings)
 
 
@@ -77,4 +98,13 @@ def _host(loaded: LoadedTokenizer, wide: Widened) -> Host:
     with ThreadPoolExecutor(1) as pool:  # templates are rendered in another process meanwhile
         texts = pool.submit(fixed_texts, side_files.chat_templates, side_files.named_tokens)
         named = meaningful_ids(side_files, vocabulary)
-        return Host(loaded.name, vocabulary, loaded.engine, named, texts.result(), wide.scripts)
+        return Host(
+            name=loaded.name,
+            vocabulary=vocabulary,
+            engine=loaded.engine,
+            named_ids=named,
+            template_texts=texts.result(),
+            widened=wide.scripts,
+            named_pattern=wide.named,
+            own_pipeline=loaded.vocabulary.pipeline if wide.scripts else None,
+        )

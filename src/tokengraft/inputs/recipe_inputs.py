@@ -45,7 +45,7 @@ def read_recipe_inputs(
     pipeline = Future[Pipeline]()
     with reading_ahead(recipe.donors, reader, pipeline) as supply_readers:
         host = open_host(recipe, reader.progress)
-        wide = read_widening(recipe, host, reader)
+        wide = read_widening(recipe, host, reader, held_out)
         pipeline.set_result(wide.pipeline)
         paths += tokenizer_paths(host)
         if model_folder := check_recipe_model(recipe, host, output.path if output else None):

@@ -14,6 +14,7 @@ class Role(StrEnum):
     CHARACTER = "character"
     BRIDGE = "bridge"
     SPECIAL = "special"
+    LOOK_UP_BRIDGE = "whole-word-bridge"  # toward a token of the host that only look-up reached
 
 
 class Outcome(StrEnum):

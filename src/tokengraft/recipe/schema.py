@@ -189,6 +189,18 @@ class Healing(Section):
         return self
 
 
+LLAMA_CPP = "llama.cpp"
+
+
+def _known_runtime(name: str) -> str:
+    if name.casefold() != LLAMA_CPP:
+        raise ValueError(
+            f"'{name}' is no runtime that needs naming. Use {LLAMA_CPP}, which Ollama and "
+            "LM Studio run too. vLLM, SGLang and transformers read the folder as it is"
+        )
+    return LLAMA_CPP
+
+
 class Recipe(Section):
     version: int = RECIPE_VERSION
     host: TokenizerName
@@ -199,6 +211,9 @@ class Recipe(Section):
     tokens: Annotated[Count, Field(gt=0)] | None = None
     donors: Annotated[tuple[Donor, ...], BeforeValidator(listed)] = ()
     evaluate: Annotated[tuple[Evaluation, ...], BeforeValidator(as_sources)] = ()
+    runtimes: Annotated[
+        tuple[Annotated[str, AfterValidator(_known_runtime)], ...], BeforeValidator(listed)
+    ] = ()
     model: Text | None = None
     heal: Healing | None = None
     memory: Size = DEFAULT_MEMORY

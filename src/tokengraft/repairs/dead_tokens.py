@@ -14,13 +14,13 @@ from tokengraft.repairs.restoration import restore
 from tokengraft.results import RepairReport
 from tokengraft.surgery.host import Host
 from tokengraft.surgery.slots import Allocation, Claim, allocate
-from tokengraft.validate.deaths import Death, Reason, dead_findings, token_finding
+from tokengraft.unicode.alphabet import FALLBACK_TOKENS
+from tokengraft.validate.deaths import OF_THE_MERGES, Death, dead_findings, token_finding
 from tokengraft.validate.liveness import Status, Verdicts, judge_tokens
 from tokengraft.validate.pipeline_proofs import PipelineProofs
 from tokengraft.vocab import Bpe, Engine, Guard, IdPlan, Vocabulary
 from tokengraft.vocab.numbering import pinned
 
-_OF_THE_MERGES = (Reason.NO_MERGE, Reason.DEAD_PART, Reason.EARLIER_MERGE)
 _USABLE = (Status.LIVE, Status.FRAGMENT, Status.STEP, Status.WHOLE_WORD)
 
 
@@ -39,7 +39,7 @@ def revive_dead(host: Host, verdicts: Verdicts, grow: bool = False) -> Revival:
     """Bridges take holes first. Then they are appended, or else take hopeless tokens' slots."""
     old, proofs = host.vocabulary, PipelineProofs(host.vocabulary)
     reasons = {
-        token: proofs.death(token) if death.reason in _OF_THE_MERGES else death
+        token: proofs.death(token) if death.reason in OF_THE_MERGES else death
         for token, death in verdicts.deaths.items()
     }
     hopeless = {token: death for token, death in reasons.items() if death}
@@ -55,7 +55,21 @@ def revive_dead(host: Host, verdicts: Verdicts, grow: bool = False) -> Revival:
         if (still_short, len(restored.ids.grafted)) < (short, len(allocation.ids.grafted)):
             allocation, short = restored, still_short
     new, placeholders = with_placeholders(allocation.vocabulary)
-    return Revival(host, verdicts, hopeless, new, allocation.ids, placeholders, bool(short))
+    ids = allocation.ids
+    if grow and new.missing_bytes:
+        new, ids = _with_every_byte(new, ids)
+    return Revival(host, verdicts, hopeless, new, ids, placeholders, bool(short))
+
+
+def _with_every_byte(vocabulary: Vocabulary, ids: IdPlan) -> tuple[Vocabulary, IdPlan]:
+    missing = vocabulary.missing_bytes
+    if vocabulary.alphabet.byte_level:
+        texts = [bytes([byte]) for byte in missing]
+    else:
+        texts = [FALLBACK_TOKENS[byte].encode() for byte in missing]
+    grown = pinned(vocabulary).extended(texts, scores=[float(vocabulary.scores.min())] * len(texts))
+    appended = range(len(vocabulary), len(grown))
+    return grown, replace(ids, size=len(grown), grafted=[*ids.grafted, *appended])
 
 
 def _restored(
@@ -126,7 +140,7 @@ def prove_revival(
         dead_before=len(deaths),
         revived=dead_findings(old, {token: deaths[token] for token in revived}),
         bridges=[
-            token_finding(new, token, "bridge", "bridge", _slot_of(old, token))
+            token_finding(new, token, "bridge", role_of(new, token), _slot_of(old, token))
             for token in sorted(bridges)
         ],
         left=dead_findings(old, left),
@@ -140,6 +154,10 @@ def prove_revival(
         appended=len(revival.ids.appended),
         warnings=[unseen] if revived else [],
     )
+
+
+def role_of(vocabulary: Vocabulary, new_token: int) -> str:
+    return "byte" if new_token in vocabulary.byte_ids else "bridge"
 
 
 def _slot_of(old: Vocabulary, bridge: int) -> str:

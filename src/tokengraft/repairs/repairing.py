@@ -12,13 +12,13 @@ from tokengraft.formats.stale_ids import mended_configs, spelled_claims
 from tokengraft.formats.tokenizer_json import Fault, write_tokenizer
 from tokengraft.progress import Progress
 from tokengraft.repairs.added_tokens import respelled, with_sound_ids, without_corruption
-from tokengraft.repairs.dead_tokens import Revival, prove_revival, revive_dead
+from tokengraft.repairs.dead_tokens import Revival, prove_revival, revive_dead, role_of
 from tokengraft.results import Finding, RepairReport
 from tokengraft.surgery.host import Host
 from tokengraft.validate.corruption import corrupting_tokens
 from tokengraft.validate.liveness import judge_tokens
 from tokengraft.validate.own_loaders import check_result_opens, host_reading_warnings
-from tokengraft.validate.structure import Subject, fault_finding, open_subject
+from tokengraft.validate.structure import MISSING_BYTES, Subject, fault_finding, open_subject
 from tokengraft.vocab import Engine, Vocabulary
 
 
@@ -54,7 +54,8 @@ def repair_tokenizer(
     if report.appended:
         warnings.append(f"The model needs rows for {len(revival.vocabulary):,} ids now.")
     if unmended:
-        warnings.append(f"The result is still broken: {unmended[0].evidence}. Mend that by hand.")
+        remedy = "Add --grow" if unmended[0].reason == MISSING_BYTES else "Mend that by hand"
+        warnings.append(f"The result is still broken: {unmended[0].evidence}. {remedy}.")
     mended = _gone(subject.faults, faults)
     mended += [f for f in corrupting if all(f.id != other.id for other in still_corrupting)]
     files[CHANGES] = _changes(revival, loaded, [f.id for f in report.revived if f.id is not None])
@@ -127,7 +128,7 @@ def _gone(before: Sequence[Fault], after: Sequence[Fault]) -> list[Finding]:
 
 def _changes(revival: Revival, loaded: LoadedTokenizer, revived: list[int]) -> bytes:
     host, ids = revival.host, revival.ids
-    origins = {token: {"role": "bridge"} for token in ids.grafted}
+    origins = {token: {"role": role_of(revival.vocabulary, token)} for token in ids.grafted}
     changes = list_changes(
         host.vocabulary, host.engine, revival.vocabulary, ids, origins, revived=revived
     )

@@ -28,6 +28,7 @@ MEANINGS = {
     "outside-alphabet": "it is not spelled in the stand-ins for bytes",
     "empty": "it is the empty string",
     "corrupts-text": "an added token with which text decodes as other text",
+    "missing-bytes": "a byte of UTF-8 text has no token, so text that holds it is lost",
     "id-hole": "an id below the highest has no token",
     "id-clash": "two tokens have one id, or one token has two",
     "duplicate-merge": "a merge is listed twice",
@@ -72,6 +73,8 @@ def next_steps(report: AuditReport) -> list[str]:
             "Do not train on text encoded with this tokenizer: added tokens corrupt it. "
             f"{_REPAIR} with --grow mends those that it can; remove the others."
         )
+    if reasons["missing-bytes"]:
+        steps.append(f"Run {_REPAIR} with --grow to add tokens for the missing bytes.")
     if mendable & reasons.keys():
         steps.append(f"Run {_REPAIR} to mend the structure.")
     if curable:
@@ -79,10 +82,16 @@ def next_steps(report: AuditReport) -> list[str]:
             f"Run {_REPAIR} to revive the tokens that the merges miss ({curable:,}). Add --grow "
             "if it finds no slots for their bridges."
         )
+    cut = [cost.script for cost in report.dead_costs if cost.cause == "pre-tokenizer"]
+    if cut and reasons["pre-tokenizer"]:
+        steps.append(
+            f"To let the {cut[0]} tokens through, adapt with a {cut[0]} donor and `widen: true`. "
+            "Their rows are probably untrained, so run `tokengraft embed` and `heal` afterwards."
+        )
     if len(dead) > curable:
         steps.append(
-            f"The dead tokens that no merge can help ({len(dead) - curable:,}) only waste their "
-            "ids. To accept them, save the output of --json and pass it as --baseline."
+            f"No merge can help {len(dead) - curable:,} of the dead tokens. To accept them, save "
+            "the output of --json and pass it as --baseline."
         )
     if report.passed:
         note = " Defects never fail an audit." if report.defects else ""

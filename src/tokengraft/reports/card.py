@@ -6,10 +6,15 @@ from pathlib import PurePath
 
 from tokengraft.reports import tables
 from tokengraft.reports.rows_card import card_with_rows
-from tokengraft.results import AdaptReport, TextChange
+from tokengraft.results import AdaptReport, PlanReport, TextChange
 from tokengraft.unicode.display import visible
 
 _NOTABLE = 1.0  # percent
+_WHERE_PATTERNS_DIFFER = {
+    "qwen35": "at marks in any script, and in numbers if the host groups digits",
+    "deepseek-v3": "at marks, at punctuation before a word, and in Chinese and Japanese",
+    "exaone-moe": "at marks, at line breaks, and in numbers if the host groups digits",
+}
 
 
 def redo_notice(report: AdaptReport) -> str:
@@ -61,18 +66,36 @@ def gain_and_cost(report: AdaptReport) -> Iterator[str]:
     if losing and not report.costs:  # where there is an estimate, it says this better
         names = ", ".join(s.script for s in losing[:6]) + (" and others" if len(losing) > 6 else "")
         yield f"Text gets longer in scripts that lose over a quarter of their tokens: {names}."
-    if report.widened:
+    if report.named_pattern:
+        yield from pattern_sentences(report)
+    elif report.widened:
         yield (
             f"The pre-tokenizer lets whole words of {', '.join(report.widened)} through. That "
             "holds in tokenizers, in transformers with the configs in this folder, and in a "
             "tiktoken export of a host with one split pattern. It does not run in llama.cpp, nor "
-            "from vocab.json and merges.txt."
+            "from vocab.json and merges.txt. For llama.cpp, add `runtimes: [llama.cpp]`."
         )
+    if report.runtimes_checked:
+        yield f"The new tokens were run in {', '.join(report.runtimes_checked)}, and work there."
     if report.outside_no_drift:
         yield (
             f"Text in {', '.join(report.outside_no_drift)} can get other ids too, because its "
             "characters start with the same bytes as a new one."
         )
+
+
+def pattern_sentences(report: AdaptReport | PlanReport) -> Iterator[str]:
+    yield (
+        f"Text is cut by llama.cpp's pattern {report.named_pattern}, which lets whole words of "
+        f"{', '.join(report.widened)} through. Other text can get other ids where that pattern "
+        f"differs from the host's, as it may {_WHERE_PATTERNS_DIFFER[report.named_pattern or '']}."
+    )
+    changes = sorted(report.pattern_changes, key=lambda text: -abs(text.change_percent))
+    listed = ", ".join(f"{text.name} {tables.percent(text.change_percent)}" for text in changes)
+    if listed:
+        yield f"Of the built-in and held-out texts, it changes these: {listed}."
+    else:
+        yield "It changes none of the built-in or held-out texts in other scripts."
 
 
 def _escaped(text: str) -> str:

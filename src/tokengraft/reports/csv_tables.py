@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple, fields
 
-from tokengraft.results import AuditReport, Comparison, TextChange
+from tokengraft.results import AuditReport, Audits, Comparison, TextChange
 from tokengraft.unicode.display import visible
 
 
@@ -28,6 +28,15 @@ def _csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 def findings_csv(report: AuditReport) -> str:
     rows = ((f.kind, f.id, f.token, f.text, f.reason, f.evidence) for f in report.findings)
     return _csv(("kind", "id", "token", "text", "reason", "evidence"), rows)
+
+
+def audits_csv(report: Audits) -> str:
+    rows = (
+        (each.tokenizer, f.kind, f.id, f.token, f.text, f.reason, f.evidence)
+        for each in report.audits
+        for f in each.findings
+    )
+    return _csv(("tokenizer", "kind", "id", "token", "text", "reason", "evidence"), rows)
 
 
 def comparison_csv(report: Comparison) -> str:

@@ -1,10 +1,13 @@
 """The pages of `audit` and `compare`."""
 
+from dataclasses import replace
+
 from tokengraft.reports.audit_advice import legend, next_steps
+from tokengraft.reports.audit_verdict import audits_table, dead_share_table, main_findings, verdict
 from tokengraft.reports.charts import bar_chart
 from tokengraft.reports.inspection_tables import audit_tables, comparison_tables, make_up_table
 from tokengraft.reports.pages import MOST_SCRIPTS, change_chart, render_page, short_name
-from tokengraft.results import AuditReport, Comparison
+from tokengraft.results import AuditReport, Audits, Comparison
 
 
 def audit_page(report: AuditReport) -> str:
@@ -20,13 +23,29 @@ def audit_page(report: AuditReport) -> str:
         f"Audit of {short_name(report.tokenizer)}",
         report.findings,
         figures=[(f"{count:,}", label) for label, count in counts.items()],
-        notes=next_steps(report),
+        verdict=verdict(report, short_name(report.tokenizer)),
+        passed=report.passed,
+        main_findings=main_findings(report),
+        first_tables=[dead_share_table(report)],
+        advice=next_steps(report),
         warnings=report.warnings,
         findings_first=True,
         charts=[bar_chart("Tokens per script", rows)],
         side_tables=[make_up_table(report, MOST_SCRIPTS)],
         tables=[*audit_tables(report), legend(report)],
         fingerprint=report.fingerprint,
+    )
+
+
+def audits_page(report: Audits) -> str:
+    audits = [replace(each, tokenizer=short_name(each.tokenizer)) for each in report.audits]
+    return render_page(
+        f"Audits of {len(audits)} tokenizers",
+        verdict=f"{sum(each.passed for each in audits)} of {len(audits)} tokenizers pass.",
+        passed=report.passed,
+        main_findings=[verdict(each, each.tokenizer) for each in audits],
+        warnings=report.warnings,
+        first_tables=[audits_table(replace(report, audits=audits))],
     )
 
 

@@ -9,6 +9,7 @@ from rich.tree import Tree
 from tokengraft import results
 from tokengraft.reports import tables
 from tokengraft.reports.audit_advice import legend, next_steps
+from tokengraft.reports.audit_verdict import audits_table, dead_share_table, main_findings, verdict
 from tokengraft.reports.inspection_tables import (
     audit_tables,
     comparison_tables,
@@ -16,6 +17,7 @@ from tokengraft.reports.inspection_tables import (
     make_up_table,
 )
 from tokengraft.reports.summary_parts import Parts, sample_parts, summary
+from tokengraft.unicode.display import visible
 
 _PER_REASON = 5
 _TREE_NODES = 400
@@ -38,19 +40,19 @@ def _findings(title: str, findings: Sequence[results.Finding]) -> Parts:
 
 @summary.register
 def _(report: results.AuditReport) -> Parts:
-    yield make_up_table(report, most=14)
-    yield from audit_tables(report)
-    yield from _findings("Defects", report.defects)
-    yield from _findings("Undecided", report.undecided)
-    yield from _findings("Dead tokens", report.dead)
-    yield from _findings("Broken structure", report.structure)
+    yield from (Text(visible(verdict(report, report.tokenizer)), style="bold"), "")
+    if findings := main_findings(report):
+        yield from (f"{number}. {finding}" for number, finding in enumerate(findings, 1))
+        yield ""
     yield from _findings("New since the baseline", report.new or [])
+    yield from _findings("Broken structure", report.structure)
+    yield dead_share_table(report)
+    yield from _findings("Dead tokens", report.dead)
+    yield from _findings("Undecided", report.undecided)
+    yield from _findings("Defects", report.defects)
+    yield from audit_tables(report)
+    yield make_up_table(report, most=14)
     yield legend(report)
-    news = "" if report.new is None else f"; {len(report.new):,} of these are new"
-    yield (
-        f"{report.tokenizer} ({report.kind}, {report.size:,} tokens): {len(report.dead):,} dead "
-        f"tokens and {len(report.structure):,} faults of structure{news}."
-    )
     if report.findings:
         yield "--json, --csv and --html list every finding."
     yield from ("", Text("What to do next", style="bold"))
@@ -58,23 +60,31 @@ def _(report: results.AuditReport) -> Parts:
 
 
 @summary.register
+def _(report: results.Audits) -> Parts:
+    passed = sum(each.passed for each in report.audits)
+    yield from (Text(f"{passed} of {len(report.audits)} tokenizers pass.", style="bold"), "")
+    yield audits_table(report)
+    yield "Audit one by itself to see its findings."
+
+
+@summary.register
 def _(report: results.Explanation) -> Parts:
-    if verdict := report.verdict:
-        yield f'id {verdict.id}, "{verdict.text}" (spelled {verdict.token}): {verdict.status}'
-        if verdict.reason:
-            yield f"{verdict.reason}: {verdict.evidence}"
-        if verdict.witness is not None:
-            yield f'It is produced by "{verdict.witness}".'
-        yield from (f"{verdict.builds:,} other tokens are built from it.", "")
+    if token := report.verdict:
+        yield f'id {token.id}, "{token.text}" (spelled {token.token}): {token.status}'
+        if token.reason:
+            yield f"{token.reason}: {token.evidence}"
+        if token.witness is not None:
+            yield f'It is produced by "{token.witness}".'
+        yield from (f"{token.builds:,} other tokens are built from it.", "")
     for steps in report.steps:
         labels = [step.action if step.rank is None else str(step.rank) for step in steps]
         rows = [(label, _barred(step.pieces)) for label, step in zip(labels, steps, strict=True)]
         yield tables.Table("Merges", ("rank", "pieces"), rows, (1,))
     by_id = {node.id: node for node in report.derivations}
     root = Tree(Text("Derivations", style="bold"))
-    pending = [(root, token) for token in report.ids]
-    for parent, token in pending:
-        node = by_id[token]
+    pending = [(root, index) for index in report.ids]
+    for parent, index in pending:
+        node = by_id[index]
         merge = "" if node.rank is None else f", merge {node.rank}"
         branch = parent.add(Text.assemble(f'"{node.text}"', (f" id {node.id}{merge}", "dim")))
         pending += [(branch, part) for part in node.parts if len(pending) < _TREE_NODES]
@@ -114,6 +124,10 @@ def _(report: results.RepairReport) -> Parts:
 @summary.register
 def _(report: results.ExportReport) -> Parts:
     checked = f" {report.checked_with} gives the same ids on {report.texts_checked:,} texts."
+    if report.differs:
+        checked = (
+            f" It was run on {report.texts_checked:,} texts, and some differ: see the warning."
+        )
     yield f"Wrote {report.output} as {report.format}.{checked if report.checked_with else ''}"
 
 

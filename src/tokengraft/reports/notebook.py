@@ -6,7 +6,7 @@ import io
 from rich.console import Console
 
 from tokengraft.reports import inspection_pages, pages, terminal
-from tokengraft.results import AdaptReport, AuditReport, Comparison, Report
+from tokengraft.results import AdaptReport, AuditReport, Audits, Comparison, Report
 
 _PRE = '<pre style="line-height: 1.3; overflow-x: auto">{code}</pre>'
 
@@ -23,6 +23,8 @@ def as_html(report: Report) -> str:
             return framed(pages.adapt_page(report, ()))
         case AuditReport():
             return framed(inspection_pages.audit_page(report))
+        case Audits():
+            return framed(inspection_pages.audits_page(report))
         case Comparison():
             return framed(inspection_pages.comparison_page(report))
     console = Console(file=io.StringIO(), record=True, width=120, force_jupyter=False)

@@ -9,7 +9,7 @@ from pathlib import PurePath
 from typing import Any
 
 from tokengraft.reports import tables
-from tokengraft.reports.card import gain_and_cost, purpose, redo_notice
+from tokengraft.reports.card import gain_and_cost, pattern_sentences, purpose, redo_notice
 from tokengraft.reports.charts import bar_chart, cost_chart, curve_chart, line_chart
 from tokengraft.results import AdaptReport, Finding, PlanReport, TextChange
 from tokengraft.unicode.display import visible
@@ -132,7 +132,7 @@ def plan_page(report: PlanReport) -> str:
                 f"the cost to {worst.name}, which is hit hardest",
             ),
         ],
-        notes=report.limits,
+        notes=[*(pattern_sentences(report) if report.named_pattern else ()), *report.limits],
         warnings=report.warnings,
         charts=[
             *(

@@ -2,7 +2,7 @@
 
 from tokengraft import results
 from tokengraft.reports import tables
-from tokengraft.reports.card import gain_and_cost, redo_notice
+from tokengraft.reports.card import gain_and_cost, pattern_sentences, redo_notice
 from tokengraft.reports.rows_card import revived_sentence
 from tokengraft.reports.summary_parts import Parts, sample_parts, summary
 from tokengraft.reports.tables import sources_table
@@ -22,6 +22,9 @@ def _(report: results.AdaptReport) -> Parts:
     yield (
         f"All checks passed, on {report.tokens_checked:,} tokens and {report.texts_checked:,} "
         "texts: no token was killed, and other text keeps its ids unless it used a pruned token."
+        if not report.named_pattern
+        else f"All checks passed, on {report.tokens_checked:,} tokens and "
+        f"{report.texts_checked:,} texts."
     )
     yield redo_notice(report)
     for step in (report.embed, report.heal):
@@ -38,6 +41,8 @@ def _(report: results.PlanReport) -> Parts:
     yield tables.text_table(f"Built-in probe, {report.stage}", report.probe)
     yield tables.widening_table(report.widening)
     yield tables.budget_table(report.budgets)
+    if report.named_pattern:
+        yield from pattern_sentences(report)
     yield from report.limits
     asks = "the tables are for the largest budget," if report.budgets else "the recipe asks for"
     yield (

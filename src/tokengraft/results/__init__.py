@@ -4,8 +4,11 @@ from tokengraft.results.base import REPORT_VERSION, Finding, Report, Sample, Tex
 from tokengraft.results.corpora import CountReport, SourceRead
 from tokengraft.results.inspection import (
     AuditReport,
+    Audits,
     Comparison,
     Coverage,
+    DeadCost,
+    DeadShare,
     Derivation,
     EncoderScore,
     Explanation,

@@ -34,6 +34,23 @@ class TextFit:
     lossy_lines: int
 
 
+@dataclass(frozen=True)
+class DeadShare:
+    script: str
+    tokens: int
+    dead: int
+
+
+@dataclass(frozen=True)
+class DeadCost:
+    """How much shorter a text would be if the tokens that are dead for one cause were usable."""
+
+    script: str
+    cause: str  # pre-tokenizer or merges
+    text: str
+    saving_percent: float
+
+
 @dataclass(frozen=True, kw_only=True)
 class AuditReport(Report):
     tokenizer: str
@@ -55,10 +72,20 @@ class AuditReport(Report):
     scripts: list[ScriptShare]
     coverage: list[Coverage]
     texts: list[TextFit]
+    dead_by_script: list[DeadShare] = field(default_factory=list)
+    dead_costs: list[DeadCost] = field(default_factory=list)  # the largest first
 
     @property
     def findings(self) -> list[Finding]:
         return [*self.structure, *self.dead, *self.undecided, *self.defects]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Audits(Report):
+    """Of several tokenizers."""
+
+    audits: list[AuditReport]
+    passed: bool
 
 
 @dataclass(frozen=True)
@@ -162,3 +189,4 @@ class ExportReport(Report):
     format: str
     checked_with: str | None  # the runtime, where it is installed
     texts_checked: int
+    differs: bool = False  # on some of them, as the runtime does on the host; a warning says where

@@ -118,6 +118,9 @@ class AdaptReport(Report):
     embed: EmbedReport | None = None
     heal: HealReport | None = None
     revived: list[int] = field(default_factory=list)  # ids that the host held but never produced
+    named_pattern: str | None = None  # the split pattern of llama.cpp's that replaced the host's
+    pattern_changes: list[TextChange] = field(default_factory=list)  # what that alone changes
+    runtimes_checked: list[str] = field(default_factory=list)
     # What changes.json holds. It is long, so `to_json` leaves it out.
     changes: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
@@ -148,6 +151,8 @@ class PlanReport(Report):
     widening: list[Widening] = field(default_factory=list)  # for donors whose words are cut
     budgets: list[BudgetOutcome] = field(default_factory=list)
     widened: list[str] = field(default_factory=list)  # scripts that `texts` has cut in the new way
+    named_pattern: str | None = None
+    pattern_changes: list[TextChange] = field(default_factory=list)
 
     @property
     def stage(self) -> str:

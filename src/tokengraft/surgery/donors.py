@@ -12,7 +12,7 @@ from tokengraft.donor.phrases import LineSample
 from tokengraft.errors import InputError
 from tokengraft.measure.rule_cost import rule_warnings
 from tokengraft.progress import Advance, Progress, ignore_progress
-from tokengraft.rechain import Graft, Outcome, revive
+from tokengraft.rechain import Graft, Outcome, Role, revive
 from tokengraft.recipe import Donor
 from tokengraft.surgery.slots import Claim
 from tokengraft.unicode.scripts import script_of
@@ -105,14 +105,21 @@ def _learned(
 
 
 def make_claim(
-    donor: Donor, giver: TokenDonor, host: Vocabulary, guarded: Sequence[Ragged], progress: Progress
+    donor: Donor,
+    giver: TokenDonor,
+    host: Vocabulary,
+    guarded: Sequence[Ragged],
+    progress: Progress,
+    whole_words: Sequence[int] = (),
 ) -> Claim:
+    """`whole_words` are tokens of any script that need merges. Their bridges take slots first."""
     unbuilt = {token for token in host.unbuilt() if giver.rule.is_word(host.texts[token] or b"")}
 
     def graft(vocabulary: Vocabulary, slots: int) -> Graft:
         with progress.stage("learn", slots) as advance:
-            guard = Guard(vocabulary, guarded)
-            given = giver.graft(vocabulary, slots, guard, advance)
+            chained = _chain_whole_words(vocabulary, whole_words, slots, donor)
+            guard, room = Guard(chained.vocabulary, guarded), slots - len(chained.entries)
+            given = chained.then(giver.graft(chained.vocabulary, room, guard, advance))
             # With the new tokens, an unbuilt token of the host may be just one merge away. tiktoken
             # and llama.cpp would make that merge anyway, so add it here too. It costs no slot.
             left = sorted(unbuilt - set(given.revived))
@@ -120,3 +127,19 @@ def make_claim(
             return given.then(replace(revival, outcomes={}))
 
     return Claim(graft, donor.tokens, donor.weight)
+
+
+def _chain_whole_words(
+    vocabulary: Vocabulary, tokens: Sequence[int], slots: int, donor: Donor
+) -> Graft:
+    if not tokens:
+        return Graft(vocabulary)
+    enough = sum(len(vocabulary.texts[token] or b"") for token in tokens)
+    chained = revive(vocabulary, tokens, enough, lambda _: True, Guard(vocabulary))
+    if len(chained.entries) >= slots:
+        raise InputError(
+            f"For llama.cpp, the host's {len(tokens):,} whole-word tokens need merges, whose "
+            f"bridges take {len(chained.entries):,} slots. Give {donor.label} more than that."
+        )
+    entries = [entry._replace(role=Role.LOOK_UP_BRIDGE) for entry in chained.entries]
+    return replace(chained, entries=entries, outcomes={})

@@ -10,6 +10,7 @@ from tokengraft.rechain import Candidate, Graft, Outcome, Role
 from tokengraft.results import DonorReport
 from tokengraft.surgery.budget import check_filled, slots_wanted
 from tokengraft.surgery.donors import Supply, TokenDonor, make_claim, prepare_donor
+from tokengraft.surgery.host import Host
 from tokengraft.surgery.outcomes import donor_report, shortfall_warnings
 from tokengraft.surgery.slots import Allocation, Claim, allocate
 from tokengraft.surgery.survey import Survey
@@ -59,11 +60,14 @@ def make_claims(
     host, recipe = surveyed.host.vocabulary, surveyed.recipe
     specials = recipe.special_tokens
     donors, claims, warnings = [], [_claim_of_special_tokens(specials)], []
+    named = surveyed.host.named_pattern
+    whole_words = named.whole_words if named else []
     for number, (wanted, supply) in enumerate(zip(recipe.donors, supplies, strict=True)):
         donor, said = prepare_donor(f"donors[{number}]", wanted, supply, host, specials, progress)
         guarded = [*surveyed.guards[number].pre_tokens, *surveyed.template.pre_tokens]
         donors.append(donor)
-        claims.append(make_claim(wanted, donor, host, guarded, progress))
+        claims.append(make_claim(wanted, donor, host, guarded, progress, whole_words))
+        whole_words = []  # the first donor has chained them
         warnings += said
     return donors, claims, warnings
 
@@ -95,10 +99,23 @@ def _surgery(surveyed: Survey, allocation: Allocation, donors: Sequence[TokenDon
             placeholders=allocation.ids.pruned.intersection(surveyed.placeholders),
             special_tokens=recipe.special_tokens,
             widened=host.widened,
+            other_pattern=host.named_pattern is not None,
+            silenced=frozenset(host.named_pattern.silenced if host.named_pattern else ()),
+            chained=_chained_for_look_up(host, allocation),
         ),
         shared_leads=_shared_leads(donors, allocation.grafts[1:]),
         examples=examples,
     )
+
+
+def _chained_for_look_up(host: Host, allocation: Allocation) -> frozenset[int]:
+    """The result's ids of the host's whole-word tokens, and of the bridges that build them."""
+    if not host.named_pattern:
+        return frozenset()
+    entries = (entry for graft in allocation.grafts for entry in graft.entries)
+    roles = zip(allocation.ids.grafted, entries, strict=True)
+    bridges = [token for token, entry in roles if entry.role == Role.LOOK_UP_BRIDGE]
+    return frozenset([*bridges, *allocation.ids.of_host[host.named_pattern.whole_words].tolist()])
 
 
 def _shared_leads(donors: Sequence[TokenDonor], grafts: Sequence[Graft]) -> list[bytes]:
@@ -107,7 +124,7 @@ def _shared_leads(donors: Sequence[TokenDonor], grafts: Sequence[Graft]) -> list
     for donor, graft in zip(donors, grafts, strict=True):
         for entry in graft.entries:
             lead = leading_fragment(entry.text) if len(entry.text) < 4 else b""
-            if lead and not donor.rule.owns(entry.text):
+            if lead and not donor.rule.owns(entry.text) and entry.role != Role.LOOK_UP_BRIDGE:
                 leads.append(lead)
     return leads
 

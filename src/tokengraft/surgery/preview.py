@@ -20,8 +20,14 @@ from tokengraft.vocab import Engine, Vocabulary
 _SAMPLES = 4
 
 
-def blanked(host: Vocabulary, victims: Sequence[int]) -> Vocabulary:
-    """The pruned host with unreachable stand-ins in the freed ids, so that no other id moves."""
+def blanked(host: Vocabulary, victims: Sequence[int], looks_up: bool = False) -> Vocabulary:
+    """The pruned host with unreachable stand-ins in the freed ids, so that no other id moves.
+
+    `looks_up` keeps whole-word look-up, in place of the merges that surgery would add for it.
+    """
+    if looks_up:
+        options = {**host.pipeline.options, "ignore_merges": True}
+        host = host.behind(host.pipeline.with_settings(model=options))
     fillers = [b"\0unused\0%d" % victim for victim in victims]
     lowest = [float(host.scores.min())] * len(victims)
     return assign_ids(host, host.without(victims).extended(fillers, scores=lowest), victims)[0]
@@ -70,6 +76,8 @@ def preview(
         limits=limits,
         limits_hold=hold,
         widened=sorted(host.widened),
+        named_pattern=host.named_pattern.name if host.named_pattern else None,
+        pattern_changes=host.named_pattern.changes if host.named_pattern else [],
         probe=[measure(name, lines) for name, lines in PROBE.items()],
         scripts=_offers(vocabulary, [*offer.order, *offer.beyond], script_of_victim, costs),
     )

@@ -9,7 +9,7 @@ from tokengraft.measure.probe import PROBE
 from tokengraft.recipe.schema import HeldOut
 from tokengraft.results import AdaptReport, CostCurve, Curve, Finding, Sample, TextChange
 from tokengraft.surgery.costs import broken_limits, estimated_cost_curve, estimated_costs
-from tokengraft.surgery.host import Host
+from tokengraft.surgery.host import Host, NamedPattern
 from tokengraft.surgery.operation import Operation
 from tokengraft.surgery.outcomes import with_entries
 from tokengraft.surgery.survey import Survey
@@ -39,6 +39,9 @@ def prove(
         with_its_entries, said = with_entries(donor, entries, host.engine, written)
         donors.append(with_its_entries)
         warnings += said
+    named = host.named_pattern
+    if named:
+        warnings += _pattern_warnings(surveyed, named, surgery, written)
     sharing = {script for lead in surgery.shared_leads for script in scripts_sharing(lead)}
     spent = sorted(surgery.lifts.placeholders)
     return AdaptReport(
@@ -53,6 +56,8 @@ def prove(
         scripts=script_changes(host.vocabulary, adapted, ids),
         donors=donors,
         widened=sorted(host.widened),
+        named_pattern=named.name if named else None,
+        pattern_changes=named.changes if named else [],
         texts=texts,
         probe=probe,
         curves=_gain_curves(measured, surgery, written),
@@ -94,6 +99,25 @@ def _check_promises(
             "on this host; please report it with the recipe.\n  " + "\n  ".join(proof.failures)
         )
     return proof, probe, texts
+
+
+def _pattern_warnings(
+    surveyed: Survey, named: NamedPattern, surgery: Surgery, written: Engine
+) -> list[str]:
+    host, warnings = surveyed.host, []
+    if left := [token for token in named.silenced if token not in surgery.ids.pruned]:
+        shown = ", ".join(f"'{host.vocabulary.display(token)}'" for token in left[:3])
+        warnings.append(
+            f"The pattern {named.name} always cuts {len(named.silenced):,} of the host's tokens "
+            f"apart. {len(left):,} of them were not pruned, and are dead now, such as {shown}."
+        )
+    texts = surveyed.template.sample
+    if surgery.ids.translated(host.engine.encode(texts)) != written.encode(texts):
+        warnings.append(
+            f"Under the pattern {named.name}, the chat template's own text gets other ids. Check "
+            "that the model still chats well: `tokengraft compare --models`."
+        )
+    return warnings
 
 
 def _check_limits(measured: Measured) -> None:

@@ -89,7 +89,14 @@ def survey(host: Host, recipe: Recipe, inputs: PruningInputs, progress: Progress
         protected[[*host.named_ids, *inputs.used]] = True
         kept_words = [*chain(*inputs.guards), *inputs.protected]
         protected[_added_tokens_in(kept_words, host, recipe)] = True
-        dead = judge_tokens(vocabulary, host.engine, thorough=False).deaths if rules.tail else {}
+        dead = set[int]()
+        if rules.tail:
+            dead.update(judge_tokens(vocabulary, host.engine, thorough=False).deaths)
+        if host.named_pattern:
+            dead.update(host.named_pattern.silenced)
+            whole_words = np.array(host.named_pattern.whole_words, dtype=int)
+            protected[whole_words] = True
+            protected[vocabulary.fallbacks().take(whole_words).values] = True
         grafted = earlier_grafts(vocabulary, inputs.grafted)
         evidence = Evidence(protected, dead, inputs.untrained, grafted, inputs.usage)
         free = _placeholders(vocabulary, recipe, protected)

@@ -1,6 +1,6 @@
 """Trying a recipe at several budgets, or with and without `widen`, to compare the gains."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from tokengraft.surgery.donors import Corpus, Supply, TokenDonor, make_claim, pr
 from tokengraft.surgery.operation import make_claims
 from tokengraft.surgery.slots import Allocation, Claim, allocate
 from tokengraft.surgery.survey import Survey
-from tokengraft.vocab import Engine, Guard, Vocabulary, widened
+from tokengraft.vocab import Engine, Guard, Pipeline, Vocabulary, widened
 from tokengraft.words.counts import WordCounts
 
 
@@ -43,10 +43,15 @@ def budget_outcomes(
 ) -> Iterator[BudgetOutcome]:
     """Gain and cost at each budget. The recipe's own budget is the largest."""
     results = _grafts_by_budget(surveyed, supplies, budgets, progress)
+    host, before = surveyed.host, {}
+    for donor, supply in zip(surveyed.recipe.donors, supplies, strict=True):
+        if isinstance(supply, Corpus):  # the gain is against the host as it is, and not as widened
+            as_cut = Corpus.cut(supply.counts, host.own_pipeline) if host.own_pipeline else supply
+            before[donor.label] = corpus_tokens(host.vocabulary, as_cut)
     for budget, result in zip(budgets, results, strict=True):
         with progress.stage("measure"):
             engine = engine_of(result.vocabulary) if held_out else None
-            yield _budget_outcome(surveyed, supplies, budget, result, engine, held_out)
+            yield _budget_outcome(surveyed, supplies, before, budget, result, engine, held_out)
 
 
 def widening_gain(
@@ -55,11 +60,12 @@ def widening_gain(
     host: Vocabulary,
     slots: int,
     progress: Progress,
+    wide: Pipeline | None = None,
 ) -> Widening:
     """One donor alone on the unpruned host, without phrases: first as it cuts, then widened."""
     alone = donor.model_copy(update={"phrases": 0.0})
     before, changes = 0.0, []
-    for pipeline in (host.pipeline, widened(host.pipeline, donor.scripts, phrases=False)):
+    for pipeline in (host.pipeline, wide or widened(host.pipeline, donor.scripts, phrases=False)):
         vocabulary, corpus = host.behind(pipeline), Corpus.cut(counts, pipeline)
         before = before or corpus_tokens(vocabulary, corpus)
         learner, _ = prepare_donor(donor.label, alone, corpus, vocabulary, (), progress)
@@ -124,6 +130,7 @@ def corpus_tokens(vocabulary: Vocabulary, corpus: Corpus) -> float:
 def _budget_outcome(
     surveyed: Survey,
     supplies: Sequence[Supply],
+    before: Mapping[str, float],
     budget: int,
     result: Allocation,
     engine: Engine | None,
@@ -131,8 +138,7 @@ def _budget_outcome(
 ) -> BudgetOutcome:
     host, filled = surveyed.host, len(result.ids.grafted)
     gains = {
-        donor.label: corpus_tokens(result.vocabulary, supply)
-        / corpus_tokens(host.vocabulary, supply)
+        donor.label: corpus_tokens(result.vocabulary, supply) / before[donor.label]
         for donor, supply in zip(surveyed.recipe.donors, supplies, strict=True)
         if isinstance(supply, Corpus)
     }

@@ -15,14 +15,14 @@ from tokengraft.errors import InputError
 from tokengraft.measure.compression import main_script_of
 from tokengraft.recipe import Donor, Recipe
 from tokengraft.recipe.schema import HeldOut
-from tokengraft.surgery.host import Host
+from tokengraft.surgery.host import Host, NamedPattern
 from tokengraft.unicode.display import visible
-from tokengraft.unicode.scripts import script_of
+from tokengraft.unicode.scripts import script_of, scripts_in
 from tokengraft.vocab import Engine, Pipeline, widened
 from tokengraft.words.counts import WordCounts
 
 # Cuts inside a word, on average.
-_WORTH_WIDENING, _WORTH_A_WARNING = 0.02, 0.25
+WORTH_WIDENING, _WORTH_A_WARNING = 0.02, 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +30,7 @@ class Widened:
     pipeline: Pipeline
     scripts: frozenset[str]
     warnings: list[str]
+    named: NamedPattern | None = None  # where one has taken the place of the host's pattern
 
 
 def cuts_inside_words(pipeline: Pipeline, donor: Donor, sample: WordCounts) -> float:
@@ -54,7 +55,7 @@ def _cuts_spared(pipeline: Pipeline, donor: Donor, sample: WordCounts) -> float:
 
 
 def widening_pays(pipeline: Pipeline, donor: Donor, sample: WordCounts) -> bool:
-    return _cuts_spared(pipeline, donor, sample) >= _WORTH_WIDENING
+    return _cuts_spared(pipeline, donor, sample) >= WORTH_WIDENING
 
 
 def widen(pipeline: Pipeline, recipe: Recipe, sample_of: Callable[[Donor], WordCounts]) -> Widened:
@@ -70,14 +71,24 @@ def widen(pipeline: Pipeline, recipe: Recipe, sample_of: Callable[[Donor], WordC
     return Widened(pipeline, scripts, warnings)
 
 
-def check_guards(old: Pipeline, new: Pipeline, guarded: Iterable[str]) -> None:
-    """Guarded text in a widened script would be cut otherwise, whatever is learned."""
-    for word in guarded:
-        if old.spellings(word) != new.spellings(word):
+def check_guards(old: Pipeline, wide: Widened, guarded: Iterable[str]) -> list[str]:
+    """Guarded text in a widened script would be cut otherwise, whatever is learned.
+
+    A named pattern may cut some other words otherwise too, which gives a warning.
+    """
+    recut = [word for word in guarded if old.spellings(word) != wide.pipeline.spellings(word)]
+    for word in recut:
+        if not wide.named or scripts_in(word) & wide.scripts:
             raise InputError(
                 f"`widen` would change how the guarded word '{visible(word.strip())}' is cut. "
                 "Remove `widen`, or take text in its scripts out of `guard`."
             )
+    if not recut:
+        return []
+    return [
+        f"The pattern for llama.cpp cuts {len(recut):,} guarded words otherwise, such as "
+        f"'{visible(recut[0].strip())}'. No new token is used in them, but their ids may change."
+    ]
 
 
 def gain_limit_warnings(
@@ -89,21 +100,22 @@ def gain_limit_warnings(
         return []
     texts = {t.name: t.lines for t in held_out if main_script_of(t.lines) in donor.scripts}
     if not texts:
-        uses = zip(sample.chunks.to_pylist(), sample.weights.tolist(), strict=True)
-        words = [chunk.strip() for chunk, weight in uses for _ in range(weight)]
-        texts["A sample of its corpus"] = [" ".join(words)]
-    return [_gain_limit(donor, lines, name, pipeline, host.engine) for name, lines in texts.items()]
+        texts["A sample of its corpus"] = sample.as_lines()
+    remedy = "Add `widen: true`" if pipeline.alphabet.byte_level else "Consider another host"
+    warnings = []
+    for name, lines in texts.items():
+        per_word, percent = gain_limit(lines, pipeline, host.engine)
+        warnings.append(
+            f"The host's pre-tokenizer cuts {donor.label} words apart, often at vowel signs, and "
+            f"no token can cross a cut. {name} cannot go below {per_word:.2f} tokens per word, so "
+            f"no budget saves more than {percent}% there. {remedy}."
+        )
+    return warnings
 
 
-def _gain_limit(
-    donor: Donor, lines: Sequence[str], name: str, pipeline: Pipeline, engine: Engine
-) -> str:
+def gain_limit(lines: Sequence[str], pipeline: Pipeline, engine: Engine) -> tuple[float, int]:
+    """The fewest tokens per word that the cuts allow, and the percentage that this would save."""
     words = sum(len(line.split()) for line in lines)
     floor = sum(len(pipeline.spellings(line)) for line in lines)
     tokens = max(sum(map(len, engine.iterate(lines))), 1)
-    remedy = "Add `widen: true`" if pipeline.alphabet.byte_level else "Consider another host"
-    return (
-        f"The host's pre-tokenizer cuts {donor.label} words apart, often at vowel signs, and no "
-        f"token can cross a cut. {name} cannot go below {floor / words:.2f} tokens per word, so no "
-        f"budget saves more than {math.ceil(100 * max(1 - floor / tokens, 0))}% there. {remedy}."
-    )
+    return floor / words, math.ceil(100 * max(1 - floor / tokens, 0))

@@ -126,6 +126,15 @@ def scripts_sharing(lead: bytes) -> frozenset[str]:
     return frozenset(NO_SCRIPT if script in _SHARED else script for script in found)
 
 
+def is_mark(character: str) -> bool:
+    return bool(ucd.category(character)[0] == "M")
+
+
+def is_word(text: str) -> bool:
+    """Letters, and the marks that `str.isalpha` rejects, in one word or several."""
+    return bool(text) and all(c == " " or ucd.category(c)[0] in "LM" for c in text)
+
+
 def scripts_in(text: str) -> frozenset[str]:
     return frozenset(filter(None, map(script_of, text)))
 

@@ -1,52 +1,51 @@
 """Whether another runtime encodes text as the engine does."""
 
-import re
-from collections.abc import Sequence
-from itertools import zip_longest
+from collections.abc import Iterable, Sequence
+from itertools import chain, zip_longest
 
-from tokengraft.errors import CheckError
-from tokengraft.formats.loading import LoadedTokenizer
 from tokengraft.formats.merge_order import in_merge_order
 from tokengraft.measure.probe import PROBE
+from tokengraft.measure.script_lines import SCRIPT_LINES
 from tokengraft.unicode.display import visible
-from tokengraft.vocab import Engine, Unigram
+from tokengraft.unicode.scripts import is_word
+from tokengraft.vocab import Engine, Vocabulary
 
 _SAMPLED_TOKENS = 20_000
-_CAPITAL_AFTER_OTHER_LETTER = re.compile(r"[^\x00-\x7f][A-Z]")  # llama.cpp knows case in ASCII only
 
 
 def sample_texts(
-    loaded: LoadedTokenizer, lines: list[str], normalized_only: bool, finds_added: bool = False
+    vocabulary: Vocabulary,
+    engine: Engine,
+    lines: Iterable[str],
+    new: Iterable[int] = (),
+    finds_added: bool = False,
 ) -> list[str]:
-    """The probe, the user's text, and the tokens' own: a spread of all, and every unbuilt one.
+    """The built-in lines, the user's, and tokens in running text.
 
-    Text with an added token is left out, unless the runtime finds those that are not special.
+    Those are all `new` and all unbuilt tokens, and a spread of the other words. Text with an added
+    token is left out, unless the runtime finds those that are not special.
     """
-    vocabulary = loaded.vocabulary
-    order = in_merge_order(vocabulary)
-    tokens = [*order[:: -(len(order) // _SAMPLED_TOKENS + 1)], *vocabulary.unbuilt()]
-    words = [(vocabulary.texts[t] or b"").decode(errors="ignore").strip() for t in tokens]
-    pipeline = vocabulary.pipeline
-    # Runtimes differ in how they cut and clean rare characters, on the untouched host too.
-    plain = [w for w in words if w.isprintable() and len(pipeline.spellings(w)) == 1]
-    texts = [
-        f"a {word}"
-        for word in plain
-        if word.replace(" ", "").isalpha()
-        and word in pipeline.normalize(word).replace(vocabulary.alphabet.space, " ")
-    ]
-    probe = [text for kind in PROBE.values() for text in kind]
-    if normalized_only and vocabulary.alphabet.byte_level:
-        lines = list(map(pipeline.normalize, lines))
-        texts = [text for text in texts if not _CAPITAL_AFTER_OTHER_LETTER.search(text)]
+    order, pipeline = in_merge_order(vocabulary), vocabulary.pipeline
+    texts = []
+    for token in [*order[:: -(len(order) // _SAMPLED_TOKENS + 1)], *vocabulary.unbuilt()]:
+        word = (vocabulary.texts[token] or b"").decode(errors="ignore").strip()
+        # A host's tokens also hold debris, such as control characters, that is no text of anyone's.
+        if is_word(word) and word in pipeline.normalize(word).replace(
+            vocabulary.alphabet.space, " "
+        ):
+            texts.append(f"a {word}")
+    for token in new:
+        if text := (vocabulary.texts[token] or b"").decode(errors="ignore"):
+            texts.append(f"a{text} a" if text.startswith(" ") else f"a ({text}) a")
     specials = set(vocabulary.special_ids - {vocabulary.unknown_id})
     if finds_added:
         added = {a["id"]: a["content"] for a in vocabulary.added_tokens if not a.get("special")}
         specials -= added.keys()
         texts += [f"a{token}a {token} a" for token in added.values()][:_SAMPLED_TOKENS]
-    texts += lines
-    marked = [not specials.isdisjoint(ids) for ids in loaded.engine.iterate(texts)]
-    return [*probe, *(text for text, special in zip(texts, marked, strict=True) if not special)]
+    texts = list(dict.fromkeys([*chain(*PROBE.values(), *SCRIPT_LINES.values()), *texts, *lines]))
+    return [
+        t for t, ids in zip(texts, engine.iterate(texts), strict=True) if specials.isdisjoint(ids)
+    ]
 
 
 def differing(
@@ -70,14 +69,3 @@ def difference(engine: Engine, runtime: str, ours: list[int], theirs: list[int])
         for ids in (theirs, ours)
     ]
     return f"{runtime} gives [{shown[0]}] where tokenizers gives [{shown[1]}]"
-
-
-def check_same_ids(
-    loaded: LoadedTokenizer, runtime: str, expected: list[list[int]], found: list[list[int]]
-) -> None:
-    if rows := differing(expected, found, isinstance(loaded.vocabulary, Unigram)):
-        shown = difference(loaded.engine, runtime, expected[rows[0]], found[rows[0]])
-        raise CheckError(
-            f"The export is not exact, so it was not kept: {shown}. Use tokenizer.json with this "
-            "tokenizer."
-        )

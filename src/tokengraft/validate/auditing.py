@@ -20,6 +20,7 @@ from tokengraft.recipe import Source
 from tokengraft.recipe.schema import HeldOut
 from tokengraft.results import REPORT_VERSION, AuditReport, Finding
 from tokengraft.validate.corruption import corrupting_tokens
+from tokengraft.validate.dead_costs import dead_by_script, dead_costs
 from tokengraft.validate.deaths import Death, dead_findings, token_finding
 from tokengraft.validate.liveness import Status, Verdicts, judge_tokens
 from tokengraft.validate.make_up import coverage, script_shares, token_defects, uncomposable
@@ -126,7 +127,11 @@ def audit_tokenizer(subject: Subject, inputs: AuditInputs, progress: Progress) -
         return replace(report, warnings=[warning])
 
     with progress.stage("measure"):
-        report = _with_text_measures(report, vocabulary, engine, inputs)
+        report = replace(
+            _with_text_measures(report, vocabulary, engine, inputs),
+            dead_by_script=dead_by_script(vocabulary, verdicts.deaths, report.scripts),
+            dead_costs=dead_costs(vocabulary, engine, verdicts.deaths, inputs.held_out),
+        )
     if inputs.corpus:
         used = _tokens_used_by(inputs.corpus, len(vocabulary), engine, progress)
         unused = [token for token in verdicts.having(*_USABLE) if not used[token]]

@@ -1,10 +1,7 @@
 """Added tokens that corrupt text. Each finding has a witness, which the engine confirms."""
 
 from collections.abc import Mapping
-from copy import copy
 from typing import Any
-
-from tokenizers import Tokenizer
 
 from tokengraft.results import Finding
 from tokengraft.validate.deaths import quoted, token_finding
@@ -20,7 +17,8 @@ def corrupting_tokens(vocabulary: Vocabulary, engine: Engine) -> list[Finding]:
     ids = vocabulary.all_ids
     trials = [(ids[a["content"]], text) for a in vocabulary.added_tokens for text in _texts(a)]
     encodings = engine.encode([text for _, text in trials])
-    added, plain = vocabulary.special_ids - {vocabulary.unknown_id}, _without_added_tokens(engine)
+    added = vocabulary.special_ids - {vocabulary.unknown_id}
+    plain = engine.cutting_by(engine.tokenizer.pre_tokenizer)
     found: dict[int, Finding] = {}
     for (token, text), its, back in zip(trials, encodings, engine.decode(encodings), strict=True):
         if back == text or token in found or added.intersection(its) != {token}:
@@ -44,11 +42,3 @@ def _is_worse(text: str, back: str, otherwise: str) -> bool:
     # Where the text is lost anyway, as to an unknown token, its words can still be cut or glued.
     keeps_words = len(otherwise.split()) == len(text.split())
     return otherwise == text or (keeps_words and len(back.split()) != len(text.split()))
-
-
-def _without_added_tokens(engine: Engine) -> Engine:
-    plain = copy(engine)
-    plain.tokenizer = Tokenizer(engine.tokenizer.model)
-    for part in ("normalizer", "pre_tokenizer", "decoder"):
-        setattr(plain.tokenizer, part, getattr(engine.tokenizer, part))
-    return plain

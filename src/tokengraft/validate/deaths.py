@@ -23,6 +23,9 @@ class Reason(StrEnum):
     EMPTY = "empty"
 
 
+OF_THE_MERGES = (Reason.NO_MERGE, Reason.DEAD_PART, Reason.EARLIER_MERGE)  # `repair` mends these
+
+
 @dataclass(frozen=True)
 class Death:
     reason: Reason

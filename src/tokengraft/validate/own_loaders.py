@@ -29,12 +29,22 @@ _REMEDY = (
 )
 
 
+def lost_text_warnings(loaded: LoadedTokenizer) -> list[str]:
+    """For a host without the bytes of ordinary text. Many lack a few of control characters."""
+    if not any(0x20 <= byte <= 0xF0 for byte in loaded.vocabulary.missing_bytes):
+        return []
+    return [
+        f"{loaded.name} has no token for some bytes, so it loses text that holds them, and so does "
+        "the result. Run `tokengraft repair --grow` on it first."
+    ]
+
+
 def host_reading_warnings(loaded: LoadedTokenizer, texts: Iterable[str] = ()) -> list[str]:
     """The warnings of reading, and one if a converted file's own runtime encodes otherwise."""
     if loaded.original is None or any(fault.fatal for fault in loaded.faults):
         return list(loaded.warnings)
     finds_added = loaded.original.format not in ("tiktoken", "tekken")
-    sample = [*_EDGES, *sample_texts(loaded, list(texts), False, finds_added)]
+    sample = [*_EDGES, *sample_texts(loaded.vocabulary, loaded.engine, texts, (), finds_added)]
     try:
         if (runtime := own_runtime(loaded.original)) is None:
             return list(loaded.warnings)
@@ -115,7 +125,7 @@ def check_result_opens(
         if _stages(opened)[stage] == _stages(before)[stage] != _stages(written.tokenizer)[stage]:
             raise CheckError(f"{name} builds its own {stage}, and drops the result's. {_REMEDY}")
     lost = set(new.values()) & _used(ours) - _used(theirs)
-    suspects = [sample[row] for row in rows]
+    suspects = [_with_own_special_token(sample[row], written, host) for row in rows]
     excused = _read_otherwise(host, before, suspects)
     for row, is_excused in zip(rows, excused, strict=True):
         if not is_excused or not lost.isdisjoint(ours[row]):
@@ -129,6 +139,15 @@ def check_result_opens(
         f"{name} adds or renumbers '{visible(token)}', as it does for the untouched host."
         for token, _ in sorted(moved)[:1]
     ]
+
+
+def _with_own_special_token(text: str, written: Engine, host: LoadedTokenizer) -> str:
+    """The text with a special token of the host in place of each new one."""
+    own = [added["content"] for added in host.vocabulary.added_tokens if added.get("special")]
+    for added in written.tokenizer.get_added_tokens_decoder().values():
+        if own and added.content not in host.vocabulary.all_ids:
+            text = text.replace(added.content, own[-1])
+    return text
 
 
 def check_widening_holds(adapted: LoadedTokenizer, config: bytes, model: str) -> None:

@@ -27,6 +27,10 @@ class Lifts:
     placeholders: frozenset[int] = frozenset()  # the host's ids of those that were spent
     special_tokens: Sequence[str] = ()
     widened: frozenset[str] = frozenset()  # scripts; all other text must show no drift
+    # With a pattern that llama.cpp knows by name, text that it cuts otherwise may drift too.
+    other_pattern: bool = False
+    silenced: frozenset[int] = frozenset()  # the host's ids of tokens that it always cuts apart
+    chained: frozenset[int] = frozenset()  # new ids that merges build in place of look-up
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,6 +112,8 @@ class Proof:
             elif len({getattr(tokenizer, name).__getstate__() for tokenizer in tokenizers}) > 1:
                 yield name
         for name in _MODEL_OPTIONS:
+            if name == "ignore_merges" and lifts.other_pattern:
+                continue
             if len({getattr(tokenizer.model, name, None) for tokenizer in tokenizers}) > 1:
                 yield name
         listed = before.get_added_tokens_decoder().items()
@@ -131,7 +137,7 @@ class Proof:
         made = {
             *surgery.ids.grafted,
             *adapted.merges[len(kept) :, 2].tolist(),
-        } - adapted.special_ids
+        } - (adapted.special_ids | surgery.lifts.chained)
         texts = [adapted.texts[token] or b"" for token in made]
         foreign = [
             readable(text)
@@ -148,6 +154,7 @@ class Proof:
         self.tokens_checked = len(ordinary)
         unbuilt = self.after.not_built(ordinary)
         excused = self.before.not_built({t: host.ids[t] for t in unbuilt if t in host.ids})
+        excused = [t for t in excused if ordinary[t] not in self.surgery.lifts.chained]
         self._fail("no new dead token", "tokens are not built", sorted({*unbuilt} - {*excused}))
 
     def _check_newcomers(self) -> None:
@@ -162,6 +169,9 @@ class Proof:
         was = {t: host.ids[adapted.tokens[t] or ""] for t in set(unseen) - set(surgery.ids.grafted)}
         if surgery.lifts.widened:  # one that needs an odd context now is not dead
             unseen = [t for t in unseen if t not in was or t in verdicts.deaths]
+        unseen = [t for t in unseen if was.get(t) not in surgery.lifts.silenced]
+        if surgery.lifts.other_pattern:  # a bridge toward a silenced token is silent too
+            unseen = [t for t in unseen if t not in surgery.lifts.chained]
         seen_before = judge_tokens(host, self.before, sorted(was.values())).witnesses
         lost = [adapted.display(t) for t in unseen if t not in was or was[t] in seen_before]
         self._fail("no new dead token", "no text was found to produce tokens", lost)
@@ -189,7 +199,10 @@ class Proof:
             and not any(t in text for t in lifts.special_tokens)
         ]
         drifted = [
-            t for t, old, _ in rows if plan.pruned.isdisjoint(old) and not self._is_donors(t)
+            text
+            for text, old, new in rows
+            if plan.pruned.isdisjoint(old) and lifts.chained.isdisjoint(new)
+            if not self._is_donors(text) and not self._is_cut_otherwise(text)
         ]
         self._fail("no drift", "texts without donor characters changed", drifted)
         olds = self.before.decode([old for _, old, _ in rows])
@@ -207,10 +220,20 @@ class Proof:
     def check_untouched(self, name: str, texts: Sequence[str], grafted: Iterable[int]) -> None:
         """Texts that must use no pruned token, and none of these grafted ones."""
         self.texts_checked += len(texts)
-        pruned, new = self.surgery.ids.pruned, frozenset(grafted)
+        lifts = self.surgery.lifts
+        pruned = self.surgery.ids.pruned - lifts.silenced
+        new = frozenset(grafted) - lifts.chained
         rows = zip(texts, self.before.iterate(texts), self.after.iterate(texts), strict=True)
         touched = [t for t, a, b in rows if not (pruned.isdisjoint(a) and new.isdisjoint(b))]
         self._fail("no drift", f"{name} is encoded differently", touched)
+
+    def _is_cut_otherwise(self, text: str) -> bool:
+        if not self.surgery.lifts.other_pattern:
+            return False
+        old, new = (
+            e.tokenizer.pre_tokenizer.pre_tokenize_str(text) for e in (self.before, self.after)
+        )
+        return bool(old != new)
 
     def _is_donors(self, text: str) -> bool:
         normalizer = self.before.tokenizer.normalizer

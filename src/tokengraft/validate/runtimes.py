@@ -5,7 +5,7 @@ import json
 import shutil
 import subprocess
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -102,7 +102,8 @@ def vocab_merges_runtime(folder: Path, vocabulary: Vocabulary, original: Tokeniz
     return lambda texts: [e.ids for e in tokenizer.encode_batch_fast(list(texts))]
 
 
-def llama_cpp_runtime(path: Path) -> Encode | None:
+def llama_cpp_runtime(path: Path, vocabulary: Vocabulary | None = None) -> Encode | None:
+    """It takes one text a run. With the `vocabulary`, texts go together, between control tokens."""
     program = shutil.which(LLAMA_CPP)
     if not program:
         return None
@@ -131,4 +132,25 @@ def llama_cpp_runtime(path: Path) -> Encode | None:
         ids: list[int] = json.loads(done.stdout[done.stdout.rfind(b"[") :])
         return ids
 
-    return lambda texts: list(map(encode, texts))
+    separator = separator_of(vocabulary) if vocabulary else None
+
+    def encode_all(texts: Sequence[str]) -> list[list[int]]:
+        if len(texts) == 1 or not separator:
+            return list(map(encode, texts))
+        rows = [list[int]()]
+        for token in encode(separator["content"].join(texts)):
+            if token == separator["id"]:
+                rows.append([])
+            else:
+                rows[-1].append(token)
+        if len(rows) != len(texts):
+            raise CheckError(f"{LLAMA_CPP} does not find the control token {separator['content']}.")
+        return rows
+
+    return encode_all
+
+
+def separator_of(vocabulary: Vocabulary) -> Mapping[str, Any] | None:
+    """A control token to put between texts, so that llama.cpp takes them all in one run."""
+    controls = (added for added in vocabulary.added_tokens if added.get("special"))
+    return next((added for added in controls if added["id"] != vocabulary.unknown_id), None)

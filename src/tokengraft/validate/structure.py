@@ -1,5 +1,6 @@
 """Opening any tokenizer for inspection, also one that the engine refuses."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tokengraft.formats.loading import LoadedTokenizer, TokenizerInput, load_tokenizer
@@ -8,9 +9,11 @@ from tokengraft.formats.stale_ids import misdirected_ids
 from tokengraft.formats.tokenizer_json import Fault, write_tokenizer
 from tokengraft.results import Finding
 from tokengraft.unicode.display import visible
-from tokengraft.vocab import Engine
+from tokengraft.vocab import Engine, Vocabulary
 from tokengraft.vocab.engine import RefusedError
 from tokengraft.vocab.numbering import pinned
+
+MISSING_BYTES = "missing-bytes"
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +33,15 @@ def fault_finding(fault: Fault) -> Finding:
     return Finding("structure", fault.kind, visible(fault.message))
 
 
+def _missing_bytes(missing: Sequence[int], vocabulary: Vocabulary) -> str:
+    fate = "is deleted" if vocabulary.unknown_id is None else "becomes the unknown token"
+    printable = [byte for byte in missing if 0x20 < byte < 0x7F]
+    shown = [f"'{chr(byte)}'" for byte in printable] or [f"0x{byte:02X}" for byte in missing]
+    return (
+        f"{len(missing)} bytes have no token, such as {', '.join(shown[:4])}; text with one {fate}"
+    )
+
+
 def open_subject(reference: TokenizerInput, pattern: str | None) -> Subject:
     loaded = load_tokenizer(reference, pattern, broken_ok=True)
     try:
@@ -37,6 +49,10 @@ def open_subject(reference: TokenizerInput, pattern: str | None) -> Subject:
         faults = [*loaded.faults, *disagreements(loaded), *misdirected]
     except (KeyError, TypeError, IndexError, AttributeError):
         faults = [*loaded.faults, Fault("refused", "its post-processor or padding is malformed")]
+    if missing := loaded.vocabulary.missing_bytes:
+        faults.append(
+            Fault(MISSING_BYTES, _missing_bytes(missing, loaded.vocabulary), subject="bytes")
+        )
     engine = None
     try:
         broken = any(fault.fatal for fault in faults)

@@ -10,5 +10,5 @@ from tokengraft.vocab.pipeline import Pipeline, stages
 from tokengraft.vocab.pretokenize import PreTokenizer
 from tokengraft.vocab.unigram import Unigram
 from tokengraft.vocab.vocabulary import Vocabulary
-from tokengraft.vocab.widening import is_widened, narrowed, unwidened, widened
+from tokengraft.vocab.widening import is_widened, narrowed, unwidened, widened, with_patterns
 from tokengraft.vocab.wordpiece import WordPiece

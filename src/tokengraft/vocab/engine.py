@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import copy
 from functools import cache
 from typing import Any
 
@@ -84,6 +85,15 @@ class Engine:
         if dropout:
             self.tokenizer.model.dropout = dropout
         return self.tokenizer
+
+    def cutting_by(self, pre_tokenizer: Any) -> "Engine":
+        """The same model and normalizer behind another pre-tokenizer, without the added tokens."""
+        other = copy(self)
+        other.tokenizer = Tokenizer(self.tokenizer.model)
+        other.tokenizer.normalizer = self.tokenizer.normalizer
+        other.tokenizer.pre_tokenizer = pre_tokenizer
+        other.tokenizer.decoder = self.tokenizer.decoder
+        return other
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         return list(self.iterate(texts))

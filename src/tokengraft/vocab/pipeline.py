@@ -99,6 +99,11 @@ class Pipeline:
         tokenizer = parse_tokenizer(json.dumps(spec).encode(), "the pipeline")
         return tokenizer.normalizer, tokenizer.pre_tokenizer
 
+    @property
+    def pre_tokenizer(self) -> Any:
+        """As the engine takes it."""
+        return self._front[1]
+
     def backtracking_pattern(self) -> str | None:
         """One of its regular expressions that backtracks without end, if there is any."""
         settings = [step.get("pattern") for step in (*self.normalizers, *self.splitters)]

@@ -19,6 +19,7 @@ def _by_case(ending: str, digits: str) -> str:
 GPT2 = rf"{_CONTRACTIONS}| ?\p{{L}}+| ?\p{{N}}+|{_SIGNS}|\s+(?!\S)|\s+"
 # GPT-2's after each digit has been set apart, as one pattern.
 GPT2_AFTER_DIGITS = rf"\p{{N}}|{_CONTRACTIONS}| ?\p{{L}}+|{_SIGNS}|\s+(?![^\s\p{{N}}])|\s+"
+CLIP = rf"{_CONTRACTIONS}|\p{{L}}+|\p{{N}}|[^\s\p{{L}}\p{{N}}]+"
 LLAMA3 = _by_letters(r"\p{N}{1,3}")
 QWEN2 = _by_letters(r"\p{N}")
 O200K = _by_case(f"(?i:{_CONTRACTIONS})?", r"\p{N}{1,3}")
@@ -30,6 +31,16 @@ DEEPSEEK3 = (
     "| ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+",
 )
 QWEN35 = QWEN2.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")
+# Words joined by single spaces stay together, and each line break stands alone.
+EXAONE_MOE = (
+    rf"(?i:{_CONTRACTIONS})|{_LEAD}(?:\p{{L}}\p{{M}}*(?: \p{{L}}\p{{M}}*)*)+|\p{{N}}"
+    rf"|{_SIGNS}[\r\n/]?|\s*[\r\n]|\s+(?!\S)|\s+"
+)
+# By their names in llama.cpp: the patterns that keep marks inside a word, and that it runs exactly.
+# None of these names turns on whole-word look-up.
+KEEPING_MARKS = {"qwen35": (QWEN35,), "deepseek-v3": DEEPSEEK3, "exaone-moe": (EXAONE_MOE,)}
+# These keep marks too, but llama.cpp's build 9222 cuts at them.
+CUT_OTHERWISE_IN_LLAMA_CPP = (O200K, TEKKEN)
 _FAR_EAST = "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+"
 # DeepSeek lists its letters one by one. They are those with a case, less these.
 _UNLISTED = (

@@ -174,6 +174,20 @@ class Vocabulary(ABC):
             names = [*names, *(a + c + z for c in BYTE_CHARACTERS for a, z in forms)]
         return frozenset(self.ids[name] for name in names if name in self.ids)
 
+    @property
+    def missing_bytes(self) -> list[int]:
+        """The bytes of UTF-8 text that a vocabulary which spells in bytes has no token for."""
+        used = [byte for byte in range(0xF5) if byte not in (0xC0, 0xC1)]
+        if self.alphabet.byte_level:
+            return [byte for byte in used if BYTE_CHARACTERS[byte] not in self.ids]
+        if not (self.pipeline.options.get("byte_fallback") and self.byte_ids):
+            return []
+        # An ASCII character with a token of its own needs none for its byte.
+        lacking = [byte for byte in used if FALLBACK_TOKENS[byte] not in self.ids]
+        return [
+            b for b in lacking if b >= 0x80 or self.alphabet.spelling(bytes([b])) not in self.ids
+        ]
+
     @cached_property
     def reserved(self) -> frozenset[int]:
         return self.special_ids | self.byte_ids

@@ -87,6 +87,12 @@ class WordCounts:
         chunks: list[str] = self.chunks.filter(found)[:most].to_pylist()
         return chunks
 
+    def as_lines(self) -> list[str]:
+        """A small sample as running text, in which each word stands as often as it was drawn."""
+        uses = zip(self.chunks.to_pylist(), self.weights.tolist(), strict=True)
+        words = [chunk.strip() for chunk, weight in uses for _ in range(weight)]
+        return [" ".join(words[start : start + 20]) for start in range(0, len(words), 20)]
+
     def heaviest(self, most: int) -> list[str]:
         order = np.argsort(-self.weights, kind="stable")[:most]
         chunks: list[str] = self.take(order).chunks.to_pylist()

@@ -53,7 +53,7 @@ class Pieces:
         return len(self.lengths) + int(self.groups.max()) + 1
 
 
-class _PieceNetwork(nn.Module):
+class PieceNetwork(nn.Module):
     """Gates a token's pieces and adds a residual. It starts at zero."""
 
     def __init__(self, pieces: Pieces, hidden: int) -> None:
@@ -114,7 +114,7 @@ class Delta(nn.Module):
         self.shared = nn.Parameter(torch.zeros(pieces.parts - tokens, len(basis)))
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)
-            self.networks = nn.ModuleList([_PieceNetwork(pieces, rates.hidden), *others])
+            self.networks = nn.ModuleList([PieceNetwork(pieces, rates.hidden), *others])
         self.to(basis.device)
         tables = [
             {"params": [self.own], "peak": rates.own},

@@ -96,7 +96,7 @@ def plan_job(
     # A revived token whose row was trained before needs no teacher. It goes on from that row.
     kept = set(read_embedding(checkpoint.folder).get("kept_ids", ()))
     fresh = [token for token in new if token not in kept]
-    teacher = Teacher.of_survivors(vocabulary, fresh)
+    teacher = Teacher.of_survivors(vocabulary, fresh, changes)
     spelled = teacher.engine.all_pieces([vocabulary.spellings[token] or "" for token in fresh])
     pieces = {token: its or [unknown_id or 0] for token, its in zip(fresh, spelled, strict=True)}
     pieces |= {token: [token] for token in new if token in kept}

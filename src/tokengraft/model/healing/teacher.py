@@ -33,12 +33,15 @@ class Teacher:
     host: Checkpoint | None = None  # for the rows of pruned tokens
 
     @classmethod
-    def of_survivors(cls, vocabulary: Vocabulary, new: Collection[int]) -> Self:
+    def of_survivors(cls, vocabulary: Vocabulary, new: Collection[int], changes: Changes) -> Self:
         pruned = vocabulary.without(new)
         tokens = list(pruned.tokens)
         for index in new:  # stand-ins that no text reaches, so that no id moves
             tokens[index] = f"\0unused\0{index}"
-        source = write_tokenizer(replace(pruned, tokens=tokens, pipeline=narrowed(pruned.pipeline)))
+        pipeline = narrowed(pruned.pipeline)
+        if changes.host_pre_tokenizer:
+            pipeline = pipeline.with_settings(pre_tokenizer=changes.host_pre_tokenizer)
+        source = write_tokenizer(replace(pruned, tokens=tokens, pipeline=pipeline))
         return cls(Engine(source, "the host"), np.arange(len(vocabulary)))
 
     @classmethod

@@ -18,6 +18,7 @@ _SAMPLE_BYTES = 64_000_000
 _COUNTED_CHARACTERS = 16_000_000
 _HELD_OUT_LINES = 400
 _WORD_TOKENS = 3
+_RARITY = 0.5  # a token is drawn in proportion to its count to the power of 1 minus this
 
 
 def check_corpus(corpus: Sequence[Source]) -> None:
@@ -78,10 +79,10 @@ class TrainingText:
     def around(self, tokens: np.ndarray) -> Callable[[int, int, int], list[str]]:
         """A function of a seed, a count and a reach in tokens, for snippets around these tokens.
 
-        A token is drawn by the root of its count, so that rare ones get their turn.
+        Rare tokens are drawn more often than the text has them, so that they get their turn.
         """
         places = np.flatnonzero(np.isin(self.sample, tokens))
-        lots = np.cumsum(self.counts[self.sample[places]] ** -0.5)
+        lots = np.cumsum(self.counts[self.sample[places]] ** -_RARITY)
 
         def snippets(seed: int, count: int, reach: int) -> list[str]:
             drawn = np.searchsorted(lots, np.random.default_rng(seed).random(count) * lots[-1])
