@@ -5,6 +5,7 @@ from functools import cache
 import pytest
 
 import tokengraft
+from tokengraft.unicode.languages import identify
 from tokengraft.words.forms import wordfreq_counts
 from tokengraft.words.wordfreq_lists import list_for, wordfreq_warnings
 
@@ -32,7 +33,7 @@ def test_a_serbian_list_has_the_script_that_is_asked_for():
     scripts = {code: {" који", " koji"} & weights(code).keys() for code in ("sr-Cyrl", "sr-Latn")}
     assert scripts == {"sr-Cyrl": {" који"}, "sr-Latn": {" koji"}}
     assert " који" not in weights("hr")
-    assert [list_for("sr", "Cyrl"), list_for("hr", "Latn"), list_for("uk", "Latn")] == [
+    assert [list_for(identify(code)) for code in ("sr", "hr", "uk-Latn")] == [
         "sr-Cyrl",
         "sh",
         None,

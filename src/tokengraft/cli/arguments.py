@@ -1,6 +1,6 @@
 """The commands' arguments. Nothing heavy is imported here, so --help answers at once."""
 
-from argparse import ArgumentParser, BooleanOptionalAction
+from argparse import ArgumentParser, BooleanOptionalAction, _ActionsContainer
 
 from tokengraft import __version__
 
@@ -61,8 +61,24 @@ def _memory(parser: ArgumentParser) -> None:
     parser.add_argument("--memory", default="2GB", metavar="SIZE", help="default: 2GB")
 
 
+def _languages(parser: _ActionsContainer) -> None:
+    def several(flag: str, metavar: str, help_text: str) -> None:
+        parser.add_argument(
+            flag, nargs="+", action="extend", default=[], metavar=metavar, help=help_text
+        )
+
+    several("--languages", "CODE,CODE", "codes such as pl,cs or sr-Latn")
+    several("--corpus", "CODE=FILE", "text in a language; with one language, just FILE")
+    several("--parallel", "CODE=FILE", "the same lines in each language, and in English")
+    several("--runtimes", "NAME", "llama.cpp, if the new tokens must work there too")
+    parser.add_argument("--tokens", type=int, help="new tokens (default: from the gain curve)")
+
+
 def _recipe(parser: ArgumentParser) -> None:
-    parser.add_argument("recipe", help="a YAML recipe")
+    parser.add_argument("recipe", nargs="?", help="a YAML recipe")
+    group = parser.add_argument_group("in place of a recipe")
+    group.add_argument("--host", help=_TOKENIZER)
+    _languages(group)
     parser.add_argument(
         "--set",
         dest="overrides",
@@ -87,12 +103,13 @@ def _plan(parser: ArgumentParser) -> None:
 
 def _init(parser: ArgumentParser) -> None:
     parser.add_argument("--host", required=True, help=_TOKENIZER)
-    parser.add_argument("--language", required=True, help="a code such as uk, hi or sr-Latn")
-    _files(parser, "--corpus", "text in that language")
     parser.add_argument(
-        "--keep-languages", nargs="*", default=["en"], metavar="CODE", help="default: en"
+        "--language", action="append", default=[], help="a code such as uk, hi or sr-Latn"
     )
-    parser.add_argument("--tokens", type=int, help="new tokens (default: by the host's size)")
+    _languages(parser)
+    parser.add_argument(
+        "--keep-languages", nargs="*", action="extend", metavar="CODE", help="default: en"
+    )
     parser.add_argument("--output", "-o", metavar="FILE", help="default: print the recipe")
     _pattern(parser)
 

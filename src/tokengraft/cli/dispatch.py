@@ -19,6 +19,8 @@ def run(arguments: Namespace) -> int:
     as_dot = options.pop("dot", False)
     if name == "audit" and len(options["tokenizer"]) == 1:
         options["tokenizer"] = options["tokenizer"][0]
+    if name == "init" and options["keep_languages"] is None:
+        del options["keep_languages"]
     if "sources" in options:
         options["sources"] = _take_sources(options)
 

@@ -31,6 +31,7 @@ from tokengraft.reports.notebook import framed
 from tokengraft.reports.pages import adapt_page
 from tokengraft.results import AdaptReport, Finding
 from tokengraft.surgery.donors import Corpus
+from tokengraft.surgery.language_outcomes import language_changes
 from tokengraft.surgery.operation import Operation, operate
 from tokengraft.surgery.proof import changed_tokens, prove
 from tokengraft.surgery.word_cuts import gain_limit_warnings
@@ -130,7 +131,8 @@ def run_recipe(
         pa.system_memory_pool().release_unused()  # loading a second engine sets the peak
         written = Engine(files[TOKENIZER], "the adapted tokenizer")
         report = prove(inputs.surveyed, operation, written, inputs.held_out)
-        revived = _revived(inputs, operation, written)
+        revived, joint = _revived(inputs, operation, written), inputs.joint_corpus
+        languages = language_changes(joint, inputs.host.engine, written) if joint else []
         warnings += _check_in_other_loaders(inputs, operation, files, written)
     if recipe.runtimes:
         with progress.stage("check runtimes"):
@@ -142,6 +144,8 @@ def run_recipe(
     report = replace(
         report,
         revived=revived,
+        languages=languages,
+        budget=inputs.budget,
         changes=_changes(inputs, operation, revived),
         seconds=progress.seconds,
         sources=list(inputs.notes.sources),
@@ -188,9 +192,9 @@ def _advice(
     host, donors = inputs.surveyed.host, inputs.surveyed.recipe.donors
     warnings = failure_warnings([*report.texts, *report.probe])
     for donor, supply in zip(donors, inputs.supplies, strict=True):
-        if isinstance(supply, Corpus):
-            sample = sample_words(donor, reader, supply)
-            warnings += gain_limit_warnings(donor, sample, host, inputs.held_out)
+        for part in donor.parts if isinstance(supply, Corpus) else ():
+            sample = sample_words(part, reader, supply if part is donor else None)
+            warnings += gain_limit_warnings(part, sample, host, inputs.held_out)
     if not (host.widened or inputs.surveyed.recipe.runtimes):
         warnings += recognition_warnings(operation.surgery.adapted, host.engine, written)
     return warnings

@@ -1,95 +1,117 @@
-"""`init`: a commented recipe for a host and a language, which runs as it is."""
+"""`init`: a commented recipe for a host and some languages, which runs as it is."""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from tokengraft.corpus.mixture import CorpusReader
 from tokengraft.corpus.resources import Resources
 from tokengraft.corpus.sources import source_paths
 from tokengraft.errors import InputError
 from tokengraft.files import OutputFile, user_path
-from tokengraft.formats.loading import load_tokenizer, tokenizer_paths
-from tokengraft.inputs.host_and_rules import read_survey, read_widening
+from tokengraft.formats.loading import tokenizer_paths
+from tokengraft.inputs.host_and_rules import drops_widening
+from tokengraft.inputs.recipe_inputs import RecipeInputs, read_recipe_inputs
 from tokengraft.inputs.sampling import sample_words
 from tokengraft.progress import Progress
-from tokengraft.recipe import Source, load_recipe, parse_sources
+from tokengraft.recipe import Recipe, Source, load_recipe, parse_sources
+from tokengraft.recipe.languages import Language, split_codes
+from tokengraft.recipe.one_line import FilesByLanguage, language_keys
 from tokengraft.recipe.starter import Starter
 from tokengraft.recipe.values import listed
-from tokengraft.surgery.budget import slots_wanted
-from tokengraft.surgery.host import check_adaptable
 from tokengraft.surgery.word_cuts import widening_pays
-from tokengraft.words.wordfreq_lists import scripts_and_list
+from tokengraft.words.wordfreq_lists import list_for
 
-_FORCING_THEIR_CLASS = ("qwen2", "qwen3_5")
-_MOST_TOKENS = 32_000
-_SHARE_OF_OFFER = 0.6  # the last of an offer is dear
+_BYTES_FOR_THE_CURVE = 50_000_000  # of each source
 
 
 def init(
     host: str | Path,
-    language: str,
+    language: Sequence[str] | str = (),
     output: str | Path | None = None,
     *,
-    corpus: Sequence[str | Path] = (),
+    languages: Sequence[Any] | str = (),
+    corpus: FilesByLanguage = (),
+    parallel: FilesByLanguage = (),
     keep_languages: Sequence[str] | str = ("en",),
     tokens: int | None = None,
+    runtimes: Sequence[str] = (),
     pattern: str | None = None,
     force: bool = False,
     progress: Progress | None = None,
 ) -> str:
-    """A starter recipe as text, also written to `output` if that is given and does not exist."""
+    """A starter recipe as text, also written to `output` if that is given and does not exist.
+
+    One `language` gives a recipe with a donor, whose every key can be tuned. Several, or
+    `languages`, give one with that key.
+    """
     if not isinstance(host, str | os.PathLike):
         raise InputError("A recipe names its host. Give a path or a hub name, or use `graft`.")
-    scripts, word_list = scripts_and_list(language)
-    sources = parse_sources(corpus)
-    if any(source.texts for source in sources):
-        raise InputError("A recipe names its text. Give files or a data set, or use `graft`.")
-    if not (sources or word_list):
-        raise InputError(
-            f"wordfreq has no word list for '{language}'. Name some text with --corpus FILES."
-        )
-    loaded = load_tokenizer(host, pattern)
-    kept = ",".join(listed(keep_languages)).replace(",", " ").split()
-    donor = {
-        "scripts": scripts,
-        "tokens": 1 if tokens is None else tokens,
-        "corpus": sources or [Source(wordfreq=word_list)],
-    }
-    prune = {"least_harm": True, "keep_languages": kept}
-    recipe = load_recipe({"host": host, "pattern": pattern, "prune": prune, "donors": [donor]})
-    check_adaptable(loaded.name, loaded.vocabulary, recipe)
-    reader = CorpusReader(Resources(), progress or Progress())
-    for source in sources:
-        if not len(sample_words(recipe.donors[0].model_copy(update={"corpus": (source,)}), reader)):
-            raise InputError(f"{source.label} holds no text. Name a source with some.")
-    offer = read_survey(recipe, loaded, read_widening(recipe, loaded, reader), reader)[0].offer
-    slots_wanted(recipe, offer)
-
-    suggested = min(len(loaded.vocabulary) / 6, offer.slots * _SHARE_OF_OFFER, _MOST_TOKENS)
-    cuts_words = "Latin" not in scripts and widening_pays(
-        loaded.vocabulary.pipeline, recipe.donors[0], sample_words(recipe.donors[0], reader)
+    codes = split_codes(",".join(listed(language)))
+    if not (codes or languages):
+        raise InputError("Name a language, as in --language uk, or several: --languages pl,cs.")
+    as_donor = len(codes) == 1 and not (languages or parallel)
+    if as_donor and not _names_its_language(corpus, codes[0]):
+        corpus = {codes[0]: parse_sources(list(listed(corpus)))}
+    kept = split_codes(",".join(listed(keep_languages)))
+    recipe = load_recipe(
+        {
+            "host": host,
+            "pattern": pattern,
+            "prune": {"least_harm": True, "keep_languages": kept},
+            "tokens": tokens,
+            "runtimes": runtimes,
+            **language_keys([*codes, *listed(languages)], corpus, parallel),
+        }
     )
-    text = Starter(
-        host=str(host),
-        pattern=pattern,
-        language=language,
-        scripts=scripts,
-        word_list=word_list,
-        corpus=sources,
-        keep_languages=recipe.prune.keep_languages,
-        slots_on_offer=offer.slots,
-        tokens=tokens or _rounded(suggested),
-        widening_pays=cuts_words,
-        class_drops_widening=loaded.side_files.json("config.json").get("model_type")
-        in _FORCING_THEIR_CLASS,
-    ).text()
+    if not recipe.is_all_on_disk:
+        raise InputError("A recipe names its text. Give files or a data set, or use `graft`.")
+    reader = CorpusReader(Resources(), progress or Progress())
+    inputs = read_recipe_inputs(_for_the_curve(recipe, as_donor), reader, None)
+    text = _starter(str(host), recipe, inputs, reader, as_donor).text()
     if output:
-        inputs = source_paths(sources) + tokenizer_paths(loaded)
-        OutputFile(user_path(output), "init", inputs, force, recorded=False).write(text.encode())
+        read = source_paths(recipe.sources) + tokenizer_paths(inputs.host)
+        OutputFile(user_path(output), "init", read, force, recorded=False).write(text.encode())
     return text
 
 
-def _rounded(count: float) -> int:
-    step = 1000 if count >= 5000 else 100 if count >= 500 else 1
-    return max(int(count) // step * step, 1)
+def _names_its_language(corpus: FilesByLanguage, code: str) -> bool:
+    return isinstance(corpus, dict) or any(str(s).startswith(f"{code}=") for s in listed(corpus))
+
+
+def _for_the_curve(recipe: Recipe, adds_word_list: bool) -> Recipe:
+    """The recipe with only as much of each corpus as it takes to see where the gain flattens."""
+
+    def shortened(source: Source) -> Source:
+        if source.kind not in ("files", "dataset"):
+            return source
+        limit = min(source.limit or _BYTES_FOR_THE_CURVE, _BYTES_FOR_THE_CURVE)
+        return source.model_copy(update={"limit": limit})
+
+    def with_less_text(entry: Language) -> Language:
+        corpus = list(map(shortened, entry.corpus))
+        word_list = list_for(entry.written)
+        if adds_word_list and word_list and corpus and not any(s.share for s in corpus):
+            corpus.append(Source(wordfreq=word_list, share=0.5))
+        return entry.model_copy(update={"corpus": tuple(corpus)})
+
+    return recipe.model_copy(update={"languages": tuple(map(with_less_text, recipe.languages))})
+
+
+def _starter(
+    host: str, recipe: Recipe, inputs: RecipeInputs, reader: CorpusReader, as_donor: bool
+) -> Starter:
+    donor, pipeline = inputs.surveyed.recipe.donors[-1], inputs.host.vocabulary.pipeline
+    cuts_words = any(widening_pays(pipeline, p, sample_words(p, reader)) for p in donor.parts)
+    return Starter(
+        host=host,
+        recipe=recipe,
+        as_donor=as_donor,
+        word_list=list_for(recipe.languages[0].written),
+        slots_on_offer=inputs.surveyed.offer.slots,
+        tokens=recipe.tokens or donor.tokens or 1,
+        why_so_many=inputs.budget.sentence if inputs.budget else "",
+        widening_pays=cuts_words or bool(inputs.surveyed.host.widened),
+        class_drops_widening=drops_widening(inputs.host),
+    )

@@ -15,17 +15,21 @@ from tokengraft.files import local_paths
 from tokengraft.formats.loading import tokenizer_paths
 from tokengraft.formats.tokenizer_json import write_tokenizer
 from tokengraft.inputs.host_and_rules import open_host, read_survey, read_widening
+from tokengraft.inputs.languages import check_language_texts, with_joint_donor
 from tokengraft.inputs.recipe_inputs import recipe_paths
 from tokengraft.inputs.sampling import sample_words
 from tokengraft.inputs.supplies import read_supply
 from tokengraft.measure.compression import failure_warnings
 from tokengraft.progress import Progress
-from tokengraft.recipe import RecipeInput, load_recipe
+from tokengraft.recipe import RecipeInput
+from tokengraft.recipe.one_line import FilesByLanguage, language_keys, recipe_from_arguments
 from tokengraft.recipe.schema import HeldOut
 from tokengraft.reports.pages import plan_page
 from tokengraft.reports.report_files import ReportFiles
 from tokengraft.results import BudgetOutcome, PlanReport
 from tokengraft.surgery.budget import slots_wanted
+from tokengraft.surgery.donors import JointCorpus
+from tokengraft.surgery.gain_curve import with_chosen_budget
 from tokengraft.surgery.preview import blanked, preview, slots_planned
 from tokengraft.surgery.survey import Survey
 from tokengraft.surgery.sweep import budget_outcomes, widening_gain, with_budget
@@ -35,8 +39,14 @@ from tokengraft.vocab import Engine, Vocabulary
 
 
 def plan(
-    recipe: RecipeInput,
+    recipe: RecipeInput | None = None,
     *,
+    host: str | Path | None = None,
+    languages: Sequence[Any] | str = (),
+    corpus: FilesByLanguage = (),
+    parallel: FilesByLanguage = (),
+    tokens: int | None = None,
+    runtimes: Sequence[str] = (),
     overrides: Sequence[str] | Mapping[str, Any] = (),
     budgets: Sequence[int] | str = (),
     html: str | Path | None = None,
@@ -48,18 +58,26 @@ def plan(
     With `budgets`, the donors learn once, and each budget's gain is measured too. A donor whose
     words the host cuts apart learns with and without `widen`.
     """
-    checked, sizes = load_recipe(recipe, overrides), _parse_budgets(budgets)
+    keys = {"host": host, "tokens": tokens, "runtimes": runtimes}
+    keys |= language_keys(languages, corpus, parallel)
+    checked, sizes = recipe_from_arguments(recipe, overrides, keys), _parse_budgets(budgets)
     if sizes:
-        if not checked.donors:
+        if not (checked.donors or checked.languages):
             raise InputError("--budgets are numbers of new tokens, and the recipe has no `donors`.")
         checked = with_budget(checked, sizes[-1])
-    progress = progress or Progress()
+    checked, progress = with_joint_donor(checked), progress or Progress()
     reader = CorpusReader(Resources(checked.memory), progress)
+    check_language_texts(checked, reader)
     held_out, loaded = read_held_out(checked.evaluate), open_host(checked, progress)
     inputs = recipe_paths(checked) + tokenizer_paths(loaded) + local_paths([recipe])
     outputs = ReportFiles("plan", None, html, inputs, force)
     wide = read_widening(checked, loaded, reader, held_out)
     surveyed, notes = read_survey(checked, loaded, wide, reader, estimate=True)
+    budget = None
+    if checked.languages and not checked.tokens:
+        supply, _ = read_supply(checked.donors[-1], reader, lambda: wide.pipeline)
+        assert isinstance(supply, JointCorpus)
+        surveyed, budget = with_chosen_budget(surveyed, supply, progress)
 
     slots, warnings = slots_planned(surveyed)
     with progress.stage("measure", len(held_out)) as advance:
@@ -67,7 +85,7 @@ def plan(
         pruned = blanked(surveyed.host.vocabulary, victims, loaded.vocabulary.looks_up_words)
         report = preview(surveyed, slots, _engine_of(pruned), held_out, advance)
     widening = []
-    for donor in (donor for donor in checked.donors if donor.corpus):
+    for donor in (part for each in checked.donors if each.corpus for part in each.parts):
         sample = sample_words(donor, reader)
         warnings += gain_limit_warnings(donor, sample, surveyed.host, held_out)
         if widening_pays(loaded.vocabulary.pipeline, donor, sample):
@@ -80,6 +98,7 @@ def plan(
         report,
         budgets=_sweep(surveyed, sizes, held_out, reader) if sizes else [],
         widening=widening,
+        budget=budget,
         warnings=[*notes.warnings, *surveyed.warnings, *warnings],
     )
     outputs.write(html=partial(plan_page, report))

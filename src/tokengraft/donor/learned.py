@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, singledispatchmethod
+from functools import cached_property, partial
 
 from tokengraft.arrays import Weighted, distinct_rows
 from tokengraft.donor.characters import graft_characters
@@ -44,7 +44,8 @@ class LearnedDonor:
         phrase_slots = int(slots * self.phrase_share)
         # Thousands of rare Han characters must not crowd out the words, where bytes can spell them.
         first = max(slots // 2, min(slots, 256)) if vocabulary.spells_in_bytes else slots
-        graft = graft_characters(vocabulary, self.characters, first, self.rule, guard)
+        urgent = self._urgent_characters(vocabulary, slots)
+        graft = graft_characters(vocabulary, urgent, first, self.rule, guard)
 
         room = slots - phrase_slots - len(graft.entries)
         if room > 0:
@@ -62,8 +63,18 @@ class LearnedDonor:
             )
         return graft
 
-    @singledispatchmethod
+    def _urgent_characters(self, vocabulary: Vocabulary, slots: int) -> dict[str, float]:
+        """Those that get their tokens before any word does."""
+        return self.characters
+
     def _words(self, vocabulary: Vocabulary, slots: int, guard: Guard, advance: Advance) -> Graft:
+        if isinstance(vocabulary, Bpe):
+            return self._merged_words(vocabulary, slots, guard, advance)
+        return self._selected_words(vocabulary, slots, guard, advance)
+
+    def _selected_words(
+        self, vocabulary: Vocabulary, slots: int, guard: Guard, advance: Advance
+    ) -> Graft:
         own = self._own_tokens(vocabulary, _SEEDS_PER_SLOT * slots, ignore_progress)
         guarded = guard.holding([token.text for token in own])
         seeds = [
@@ -74,23 +85,21 @@ class LearnedDonor:
         chosen = select_pieces(vocabulary, seeds, distinct_rows(self.pre_tokens), slots, advance)
         return rechain(vocabulary, self._per_word(chosen), slots, self.rule.owns, guard)
 
-    @_words.register
-    def _(self, vocabulary: Bpe, slots: int, guard: Guard, advance: Advance) -> Graft:
+    def _merged_words(self, vocabulary: Bpe, slots: int, guard: Guard, advance: Advance) -> Graft:
         if self.method == "bpe":
             own = self._per_word(self._own_tokens(vocabulary, 3 * slots, advance))
             words = distinct_rows(self.pre_tokens)
             ranked = by_use_in_host(vocabulary, own, words, slots, self.rule.owns, guard)
             return rechain(vocabulary, ranked, slots, self.rule.owns, guard)
 
-        def admits(left: int, right: int, text: bytes) -> bool:
-            return (
-                self.rule.is_word(text) and not guard.has_pair(left, right) and self._is_uncut(text)
-            )
-
         # Learned on the host's own pieces, each pair is the merge that re-chaining would find.
         words = segmented_words(vocabulary, self.pre_tokens, self.rule.fits_word)
+        admits = partial(self._admits_word, guard)
         joins = learn_merges(vocabulary, words, slots, admits, advance, self.counts.total)
         return rewritten(vocabulary, joins)
+
+    def _admits_word(self, guard: Guard, left: int, right: int, text: bytes) -> bool:
+        return self.rule.is_word(text) and not guard.has_pair(left, right) and self._is_uncut(text)
 
     def _own_tokens(self, vocabulary: Vocabulary, count: int, advance: Advance) -> list[Candidate]:
         """Enough of the language's own tokens that `count` of them are new to the vocabulary."""

@@ -12,6 +12,7 @@ from tokengraft.vocab import Vocabulary
 
 Admits = Callable[[int, int, bytes], bool]  # a pair's ids, and the text that it would make
 _STEP = 500
+_STEERINGS = 100
 _BATCH_ROWS = 50_000
 
 
@@ -55,6 +56,25 @@ def segmented_words(
     return distinct_rows(batches or [(Ragged.of_ids([]), np.zeros(0, dtype=np.int64))])
 
 
+def token_count(vocabulary: Vocabulary, pre_tokens: Sequence[Weighted]) -> float:
+    """A text's length in tokens. With byte fallback, a missing character costs its bytes."""
+    segment, total = vocabulary.segmenter(), 0.0
+    for texts, weights in pre_tokens:
+        total += float(row_lengths(vocabulary, texts, segment(texts)) @ weights.astype(float))
+    return total
+
+
+def row_lengths(vocabulary: Vocabulary, texts: Ragged, pieces: Ragged) -> np.ndarray:
+    """How many tokens each text takes, given its `pieces` from the vocabulary's segmenter."""
+    if not vocabulary.byte_fallback:
+        return pieces.lengths
+    sizes = np.array([len(text or b"") for text in vocabulary.texts] + [0])
+    known = np.maximum(pieces.values, -1)
+    spelled = np.diff(offsets_of(sizes[known] - (known >= 0))[pieces.offsets])
+    lengths: np.ndarray = texts.lengths - spelled
+    return lengths
+
+
 def learn_merges(
     vocabulary: Vocabulary,
     words: Weighted,
@@ -62,14 +82,19 @@ def learn_merges(
     admits: Admits,
     advance: Advance = ignore_progress,
     total: int = 1,
+    steer: Callable[[PairCounts], None] | None = None,
 ) -> list[Join]:
     """Merges in order, until their new spellings fill `slots`.
 
-    A token's gain is its pair's count at the time of the merge, divided by `total`.
+    A token's gain is its pair's count at the time of the merge, divided by `total`. `steer` is
+    called at intervals, and may give the words other weights.
     """
     texts, joins = list(vocabulary.texts), list[Join]()
     spelling, ids, reserved = vocabulary.alphabet.spelling, vocabulary.all_ids, vocabulary.reserved
     pairs = PairCounts(*words, symbols=2 * len(vocabulary) + slots)
+    interval = slots // _STEERINGS + 1
+    if steer:
+        steer(pairs)
     while slots > 0 and (best := next(pairs, None)):
         left, right, count = best
         text = (texts[left] or b"") + (texts[right] or b"")
@@ -82,4 +107,6 @@ def learn_merges(
         slots -= existing is None  # a token that the host holds but never built is free
         if len(joins) % _STEP == 0:
             advance(_STEP)
+        if steer and len(joins) % interval == 0:
+            steer(pairs)
     return joins

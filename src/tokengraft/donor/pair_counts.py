@@ -6,6 +6,8 @@ so no hash table is needed, and only lowers the others, so the heap may be corre
 pairs are too rare ever to be merged, so the heap holds only those above a floor, which sinks.
 """
 
+from bisect import bisect_left
+
 import numpy as np
 
 from tokengraft.arrays import EMPTY, Ragged, compiled, new_table, slot_of
@@ -53,6 +55,42 @@ class PairCounts:
     def merge(self, token: int) -> None:
         """Join the pair just offered, into an id that no word has held."""
         self._merged_as = token
+
+    def reweigh(self, weights: np.ndarray) -> None:
+        """Give the words other weights. A word whose weight was above zero must stay above it."""
+        self._finish_merge()
+        cells, current, _, counts, _, _, _, used, _ = self._state
+        current[:] = weights
+        _recount(cells, current, counts[: used[_PAIRS]])
+        used[_HEAP], used[_FLOOR] = 0, np.iinfo(np.int64).max  # the next step fills the heap anew
+
+    def pairs_left(self, first_word: int) -> np.ndarray:
+        """For each word from this one on, how many pairs it still has."""
+        self._finish_merge()
+        cells, weights, *_ = self._state
+        tail = cells[bisect_left(cells[:, _WORD], first_word) :]
+        words = tail[tail[:, _PAIR] != _NONE, _WORD]
+        return np.bincount(words - first_word, minlength=len(weights) - first_word)
+
+    def _finish_merge(self) -> None:
+        """A merge is otherwise made only when the next pair is asked for."""
+        if self._merged_as != _NONE:
+            cells, weights, pairs, counts, places, _, newest, used, touched = self._state
+            state = (cells, weights, pairs, counts, places, newest, used, touched)
+            _merge(state, self._offered, self._merged_as)
+            self._merged_as = _NONE
+            used[_HEAP], used[_FLOOR] = 0, np.iinfo(np.int64).max
+
+
+@compiled
+def _recount(cells: np.ndarray, weights: np.ndarray, counts: np.ndarray) -> None:
+    """A pair that was passed over has no count above zero, and gets none."""
+    is_open = counts > 0
+    counts[:] = 0
+    for cell in range(len(cells)):
+        pair = cells[cell, _PAIR]
+        if pair != _NONE and is_open[pair]:
+            counts[pair] += weights[cells[cell, _WORD]]
 
 
 @compiled

@@ -14,20 +14,22 @@ from tokengraft.formats.config_ids import meaningful_ids
 from tokengraft.formats.gguf_vocabulary import gguf_keys
 from tokengraft.formats.implied_pipelines import InexactError
 from tokengraft.formats.loading import LoadedTokenizer, load_tokenizer
-from tokengraft.inputs.language_usage import care_usage, language_usage
+from tokengraft.inputs.language_usage import care_usage, language_usage, with_named_languages
 from tokengraft.inputs.sampling import sample_words
 from tokengraft.model.untrained import untrained_tokens
 from tokengraft.progress import Progress
-from tokengraft.recipe import Recipe, Source
+from tokengraft.recipe import Donor, Recipe, Source
 from tokengraft.recipe.python_values import given
-from tokengraft.recipe.schema import HeldOut
+from tokengraft.recipe.schema import HeldOut, JointDonor
 from tokengraft.surgery.host import Host, check_adaptable
-from tokengraft.surgery.named_pattern import widen_by_name
+from tokengraft.surgery.named_pattern import is_cut_otherwise_there, widen_by_name
 from tokengraft.surgery.survey import PruningInputs, Survey, pruning_rules, survey
-from tokengraft.surgery.word_cuts import Widened, check_guards, widen
+from tokengraft.surgery.word_cuts import Widened, check_guards, widen, widening_pays
 from tokengraft.words.counts import WordCounts
 from tokengraft.words.forms import kept_words
 
+_FORCING_THEIR_CLASS = ("qwen2", "qwen3_5")
+_NOT_LATIN = r"[^\p{Latin}\p{Common}\p{Inherited}]"
 _LINES_FOR_PATTERN = 1000  # of each held-out text, on which llama.cpp's patterns are compared
 
 
@@ -41,9 +43,11 @@ def open_host(recipe: Recipe, progress: Progress) -> LoadedTokenizer:
 def read_widening(
     recipe: Recipe, loaded: LoadedTokenizer, reader: CorpusReader, held_out: Sequence[HeldOut] = ()
 ) -> Widened:
+    donors = [donor for donor in recipe.donors if not isinstance(donor, JointDonor)]
+    donors += _languages_to_widen(recipe, loaded, reader)
     if not recipe.runtimes:
-        return widen(loaded.vocabulary.pipeline, recipe, partial(sample_words, reader=reader))
-    samples = [(donor, sample_words(donor, reader)) for donor in recipe.donors]
+        return widen(loaded.vocabulary.pipeline, donors, partial(sample_words, reader=reader))
+    samples = [(donor, sample_words(donor, reader)) for donor in donors]
     texts = {text.name: text.lines[:_LINES_FOR_PATTERN] for text in held_out}
     wide = widen_by_name(loaded.vocabulary, loaded.engine, samples, texts)
     try:
@@ -53,6 +57,30 @@ def read_widening(
             f"{loaded.name} cannot run exactly in llama.cpp, since {error}. Remove `runtimes`."
         ) from None
     return wide
+
+
+def drops_widening(loaded: LoadedTokenizer) -> bool:
+    """Whether transformers 5 opens this model type with a pattern of its own, whatever is saved."""
+    return loaded.side_files.json("config.json").get("model_type") in _FORCING_THEIR_CLASS
+
+
+def _languages_to_widen(
+    recipe: Recipe, loaded: LoadedTokenizer, reader: CorpusReader
+) -> list[Donor]:
+    """For each script in which `widen` pays, one of the recipe's `languages`."""
+    if not recipe.languages or drops_widening(loaded):
+        return []
+    pipeline, found = loaded.vocabulary.pipeline, []
+    widened = {script for donor in recipe.donors if donor.widen for script in donor.scripts}
+    for language in recipe.donors[-1].parts:
+        if widened.issuperset(language.scripts):
+            continue
+        sample = sample_words(language, reader)
+        needs_a_name = recipe.runtimes and is_cut_otherwise_there(pipeline, sample)
+        if needs_a_name or widening_pays(pipeline, language, sample):
+            found.append(language.model_copy(update={"widen": True}))
+            widened.update(language.scripts)
+    return found
 
 
 def read_survey(
@@ -78,8 +106,16 @@ def read_survey(
         notes += its_notes
         return words
 
+    def guard_of(donor: Donor) -> list[WordCounts]:
+        guarded = list(map(kept_text, donor.guard))
+        if isinstance(donor, JointDonor):  # the English list has a few words of other scripts
+            return [words.without(_NOT_LATIN) for words in guarded]
+        return guarded
+
+    if recipe.languages and usage:
+        usage = with_named_languages(usage, recipe.languages, host, reader)
     inputs = PruningInputs(
-        guards=[list(map(kept_text, donor.guard)) for donor in recipe.donors],
+        guards=list(map(guard_of, recipe.donors)),
         protected=[*map(kept_text, rules.protect_text), *map(kept_words, rules.keep_languages)],
         used=used,
         untrained=untrained,

@@ -1,8 +1,9 @@
-"""Reading the word lists and the user's texts behind the estimate of what pruning costs."""
+"""Reading the word lists and texts behind the estimate of what pruning costs each language."""
 
 import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
 from itertools import chain
@@ -19,42 +20,59 @@ from tokengraft.corpus.reading import text_blocks
 from tokengraft.errors import InputError
 from tokengraft.files import staged_file
 from tokengraft.formats.loading import LoadedTokenizer
+from tokengraft.inputs.languages import read_language
 from tokengraft.prune import Usage, UsageMeter
+from tokengraft.prune.unlisted import UNLISTED, WEIGHT_OF_UNLISTED, unlisted_usage
+from tokengraft.recipe import Source
+from tokengraft.recipe.languages import Language
 from tokengraft.recipe.schema import Care
 from tokengraft.surgery.host import Host
-from tokengraft.unicode.languages import LANGUAGES
+from tokengraft.unicode.languages import ESTIMATED
+from tokengraft.vocab import Engine
 from tokengraft.words.counts import WordCounts
 from tokengraft.words.forms import wordfreq_counts
+from tokengraft.words.wordfreq_lists import list_for
 
-_METHOD = 3  # changes with anything that changes the cached figures
+_METHOD = 4  # changes with anything that changes the cached figures
 _SMALL_HOST = 10_000
 _short_list = cache(wordfreq_counts)
 _CARE_BYTES = 16_000_000
+_CARE_PARTS = 8
+_WEIGHT_OF_NAMED = 10.0  # where another language weighs 1
 
 
 def language_usage(loaded: LoadedTokenizer, reader: CorpusReader) -> list[Usage]:
-    """Each listed language's use of the host's tokens. It depends on the host alone."""
-    key = hashlib.sha256(f"{_METHOD} {version('wordfreq')} ".encode() + loaded.source).hexdigest()
-    path, host = reader.resources.cache / "estimates" / f"{key[:32]}.npz", loaded.vocabulary
-    with suppress(OSError, ValueError, KeyError, EOFError, BadZipFile), np.load(path) as stored:
-        return [
-            Usage(n, stored[f"{c}-tokens"], stored[f"{c}-shares"]) for c, n in LANGUAGES.items()
-        ]
+    """How each listed language uses the host's tokens, and last how all the others do."""
+    names = [*ESTIMATED.values(), UNLISTED]
+    method = f"{_METHOD} {version('wordfreq')} {version('gflanguages')} "
+    key = hashlib.sha256(method.encode() + loaded.source).hexdigest()
+    path = reader.resources.cache / "estimates" / f"{key[:32]}.npz"
+    try:
+        with np.load(path) as stored:
+            usage = [Usage(n, stored[f"{n} tokens"], stored[f"{n} shares"]) for n in names]
+    except (OSError, ValueError, KeyError, EOFError, BadZipFile):
+        usage = _measured(loaded, reader)
+        arrays: dict[str, Any] = {}
+        for each in usage:
+            arrays |= {f"{each.name} tokens": each.tokens, f"{each.name} shares": each.shares}
+        with suppress(InputError, OSError), staged_file(path) as staged:  # only a cache
+            np.savez(staged, **arrays)
+    return [*usage[:-1], replace(usage[-1], is_word_list=False, weight=WEIGHT_OF_UNLISTED)]
 
-    with reader.progress.stage("estimate", len(LANGUAGES)) as advance:
+
+def _measured(loaded: LoadedTokenizer, reader: CorpusReader) -> list[Usage]:
+    host = loaded.vocabulary
+    with reader.progress.stage("estimate", len(ESTIMATED) + 1) as advance:
         meter = UsageMeter(host)
 
         def measure(code: str) -> Usage:
             advance(1)
-            return meter(LANGUAGES[code], _frequent_words(code, len(host)))
+            if code == UNLISTED:
+                return unlisted_usage(loaded.engine, len(host))
+            return meter(ESTIMATED[code], _frequent_words(code, len(host)))
 
-        usage = in_parallel(measure, LANGUAGES, reader.resources.threads)
-    arrays: dict[str, Any] = {}
-    for code, each in zip(LANGUAGES, usage, strict=True):
-        arrays |= {f"{code}-tokens": each.tokens, f"{code}-shares": each.shares}
-    with suppress(InputError, OSError), staged_file(path) as staged:  # a cache is a convenience
-        np.savez(staged, **arrays)
-    return usage
+        unlisted, *listed = in_parallel(measure, [UNLISTED, *ESTIMATED], reader.resources.threads)
+    return [*listed, unlisted]
 
 
 def _frequent_words(code: str, ids: int) -> WordCounts:
@@ -64,33 +82,52 @@ def _frequent_words(code: str, ids: int) -> WordCounts:
     return wordfreq_counts(code, False, 1e-6)[0]
 
 
+def with_named_languages(
+    usage: Sequence[Usage], languages: Sequence[Language], host: Host, reader: CorpusReader
+) -> list[Usage]:
+    """The same, with a recipe's `languages` weighing most. Those with a corpus are priced on it."""
+    by_name, meter = {each.name: each for each in usage}, cache(lambda: UsageMeter(host.vocabulary))
+    for entry in languages:
+        name, weight = entry.written.name, _WEIGHT_OF_NAMED * max(entry.weight, 1)
+        if entry.corpus or name not in by_name:
+            corpus = entry.corpus or (Source(wordfreq=list_for(entry.written), min_frequency=1e-6),)
+            own = entry.model_copy(update={"corpus": corpus})
+            measured = meter()(name, read_language(own, len(languages), reader)[0])
+        else:
+            measured = by_name[name]
+        by_name[name] = replace(measured, weight=weight, is_named=True)
+    return list(by_name.values())
+
+
 def care_usage(
     cares: Sequence[Care], host: Host, reader: CorpusReader
 ) -> tuple[list[Usage], Notes]:
     found, notes = [], Notes()
     for number, care in enumerate(cares):
         name = f"care[{number}] ({' '.join(care.label[-60:].split())})"
-        if care.is_running_text:  # with the engine, since code has many tokens between its words
-            limit = min(care.limit or _CARE_BYTES, _CARE_BYTES)
-            uses = np.zeros(len(host.vocabulary))
-            for block in text_blocks(care.model_copy(update={"limit": limit})):
-                ids = chain.from_iterable(host.engine.iterate(pages(block)))
-                uses += np.bincount(np.fromiter(ids, np.int64), minlength=len(uses))
-            if not uses.any():
-                raise InputError(f"{care.label} holds no text. Name a source with some.")
-            usage, said = Usage.of(name, uses), reader.hashes(care.files)
+        if care.is_running_text:
+            usage = _usage_in_text(name, care, host.engine, len(host.vocabulary))
+            notes += reader.hashes(care.files)
         else:
             read = reader.mixture([care])
-            usage, said = UsageMeter(host.vocabulary)(name, read.counts), read.notes
-        found.append(
-            Usage(
-                name,
-                usage.tokens,
-                usage.shares,
-                bool(care.wordfreq),
-                care.weight,
-                care.max_change_percent,
-            )
-        )
-        notes += said
+            usage = UsageMeter(host.vocabulary)(name, read.counts)
+            notes += read.notes
+        usage = replace(usage, is_word_list=bool(care.wordfreq))
+        found.append(replace(usage, weight=care.weight, limit=care.max_change_percent))
     return found, notes
+
+
+def _usage_in_text(name: str, care: Care, engine: Engine, size: int) -> Usage:
+    """Measured with the engine, since code has many tokens between its words."""
+    limit = min(care.limit or _CARE_BYTES, _CARE_BYTES)
+    blocks = [
+        np.fromiter(chain.from_iterable(engine.iterate(pages(block))), np.int32)
+        for block in text_blocks(care.model_copy(update={"limit": limit}))
+    ]
+    ids = np.concatenate([np.zeros(0, np.int32), *blocks])
+    if not len(ids):
+        raise InputError(f"{care.label} holds no text. Name a source with some.")
+    uses = np.bincount(ids, minlength=size)
+    # What only one part of the sample uses shows how much the next such text brings that is new.
+    parts = sum(np.bincount(part, minlength=size) > 0 for part in np.array_split(ids, _CARE_PARTS))
+    return replace(Usage.of(name, uses), unseen=float(uses[parts == 1].sum() / len(ids)))

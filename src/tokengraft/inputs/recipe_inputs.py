@@ -13,12 +13,15 @@ from tokengraft.files import OutputFolder, expand_all
 from tokengraft.files.remote import is_remote
 from tokengraft.formats.loading import LoadedTokenizer, tokenizer_paths
 from tokengraft.inputs.host_and_rules import open_host, read_survey, read_widening
+from tokengraft.inputs.languages import check_language_texts, with_joint_donor
 from tokengraft.inputs.supplies import reading_ahead
 from tokengraft.model.adaptation import check_recipe_model
 from tokengraft.recipe import Recipe
 from tokengraft.recipe.schema import HeldOut
+from tokengraft.results import BudgetChoice
 from tokengraft.surgery.budget import slots_wanted
-from tokengraft.surgery.donors import Supply
+from tokengraft.surgery.donors import JointCorpus, Supply
+from tokengraft.surgery.gain_curve import with_chosen_budget
 from tokengraft.surgery.survey import Survey
 from tokengraft.vocab import Pipeline
 
@@ -32,16 +35,24 @@ class RecipeInputs:
     model_folder: Path | None
     paths: list[Path]  # the local files that were read, which an output must not replace
     notes: Notes
+    budget: BudgetChoice | None = None
+
+    @property
+    def joint_corpus(self) -> JointCorpus | None:
+        return next((s for s in self.supplies if isinstance(s, JointCorpus)), None)
 
 
 def read_recipe_inputs(
     recipe: Recipe, reader: CorpusReader, output: OutputFolder | None
 ) -> RecipeInputs:
     """`output` is where the result is meant to go. It is checked before any long work."""
+    recipe = with_joint_donor(recipe)
     paths = recipe_paths(recipe)
     if output:
         output.reading(*paths).check()
     held_out = read_held_out(recipe.evaluate)
+    check_language_texts(recipe, reader)
+    chooses_budget = bool(recipe.languages) and not recipe.tokens
     pipeline = Future[Pipeline]()
     with reading_ahead(recipe.donors, reader, pipeline) as supply_readers:
         host = open_host(recipe, reader.progress)
@@ -53,14 +64,18 @@ def read_recipe_inputs(
         if output:
             output.reading(*paths).check()
         surveyed, notes = read_survey(recipe, host, wide, reader)
-        slots_wanted(recipe, surveyed.offer)  # refuses a budget before a large corpus is read
+        if not chooses_budget:
+            slots_wanted(recipe, surveyed.offer)  # refuses a budget before a large corpus is read
         supplies = []
         for read in supply_readers:
             supply, its_notes = read()
             supplies.append(supply)
             notes += its_notes
     notes += reader.hashes([pattern for text in recipe.evaluate for pattern in text.files])
-    return RecipeInputs(host, surveyed, supplies, held_out, model_folder, paths, notes)
+    budget = None
+    if chooses_budget and isinstance(supplies[-1], JointCorpus):
+        surveyed, budget = with_chosen_budget(surveyed, supplies[-1], reader.progress)
+    return RecipeInputs(host, surveyed, supplies, held_out, model_folder, paths, notes, budget)
 
 
 def recipe_paths(recipe: Recipe) -> list[Path]:

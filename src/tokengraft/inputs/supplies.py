@@ -13,9 +13,11 @@ from tokengraft.corpus.sources import source_paths
 from tokengraft.donor.phrases import LineSample
 from tokengraft.files.remote import is_remote
 from tokengraft.formats.loading import load_tokenizer
+from tokengraft.inputs.languages import read_joint_corpus, read_parallel
 from tokengraft.progress import Stoppable
 from tokengraft.recipe import Donor
 from tokengraft.recipe.python_values import given
+from tokengraft.recipe.schema import JointDonor
 from tokengraft.surgery.donors import Corpus, Supply
 from tokengraft.vocab import Pipeline
 from tokengraft.words.hygiene import spelling_warnings
@@ -28,6 +30,8 @@ def read_supply(
     donor: Donor, reader: CorpusReader, pipeline: Callable[[], Pipeline]
 ) -> tuple[Supply, Notes]:
     """`pipeline` is asked for last, so that a corpus can be counted while the host is read."""
+    if isinstance(donor, JointDonor):
+        return read_joint_corpus(donor, read_parallel(donor.parallel), pipeline(), reader)
     if donor.words:
         return reader.word_list(donor.words, donor.encoding, has_counts=donor.has_counts)
     if donor.tokenizer:
@@ -81,7 +85,7 @@ def reading_ahead(
 
 
 def _is_small(donor: Donor, reader: CorpusReader) -> bool:
-    if reader.resources.scheduler:
+    if reader.resources.scheduler or isinstance(donor, JointDonor):
         return False
     if any(s.dataset or s.texts or any(map(is_remote, s.files)) for s in donor.corpus):
         return False

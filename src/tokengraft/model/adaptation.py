@@ -165,7 +165,9 @@ def recipe_steps(recipe: Recipe) -> Steps:
     embed, wanted = Embed(preview_checkpoint(recipe.model)), recipe.heal
     if not wanted:
         return Steps(embed)
-    donors_text = [s for donor in recipe.donors for s in donor.corpus if s.is_running_text]
+    corpora = [*(d.corpus for d in recipe.donors), *(entry.corpus for entry in recipe.languages)]
+    given = [source for corpus in corpora for source in corpus if source.is_running_text]
+    donors_text = [source for at, source in enumerate(given) if source not in given[:at]]
     corpus = wanted.corpus or [source.model_copy(update={"share": None}) for source in donors_text]
     options = Options(wanted.loss, wanted.rows, wanted.untie, recipe.model)
     budget = Budget(wanted.tokens, wanted.minutes)

@@ -1,7 +1,8 @@
 """Least harm. A token's price is the share by which removing it lengthens each language's text.
 
-Word lists give that for some forty languages. For all other text, such as small scripts, names and
-code, the token's rank in the host stands in for its frequency.
+Word lists give that for some forty languages, and short texts show the common pieces of hundreds
+more. For all other text, such as rare words, names and code, the token's rank in the host stands in
+for its frequency.
 """
 
 from collections import Counter
@@ -84,6 +85,10 @@ class Harm:
             written_in = np.bincount(group_of[text.tokens], text.shares, len(groups))
             if text.is_word_list:
                 self._payers[:, column] = np.where(shared, _UNLISTED_LATIN, _UNLISTED) * written_in
+            if text.unseen:  # spread by rank over the tokens of its scripts that it does not show
+                likely = costs / sums[group_of] * written_in[group_of]
+                likely[text.tokens] = 0
+                self._uses[:, column] += text.unseen * likely / max(likely.sum(), 1e-300)
         pieces, in_bytes = host.fallbacks(), np.array([len(text or b"?") for text in host.texts])
         extra = np.where(pieces.lengths > 1, pieces.lengths, in_bytes) - 1.0
         self._tokens = np.column_stack([extra, costs / sums[group_of], group_of])

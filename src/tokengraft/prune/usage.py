@@ -20,6 +20,8 @@ class Usage:
     is_word_list: bool = True  # a word list lacks the rarest words, which the estimate allows for
     weight: float = 1.0
     limit: float | None = None  # the text's own max_change_percent
+    is_named: bool = False  # under `languages`, so that it gains more than pruning costs it
+    unseen: float = 0.0  # the share of such text that uses tokens which this sample does not
 
     @classmethod
     def of(cls, name: str, uses: np.ndarray, total: float | None = None) -> Self:

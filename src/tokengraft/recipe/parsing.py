@@ -15,6 +15,7 @@ from tokengraft.errors import InputError, suggestion
 from tokengraft.files import decode_text, expand, read_limited, user_path
 from tokengraft.files.remote import is_remote
 from tokengraft.recipe import schema
+from tokengraft.recipe.languages import Language
 from tokengraft.recipe.python_values import plain
 from tokengraft.recipe.schema import Recipe
 from tokengraft.recipe.source import DATASET_KEYS, SOURCE_KINDS, Source, Sources
@@ -33,6 +34,7 @@ _SECTIONS: dict[str | None, type[BaseModel]] = {
     "evaluate": schema.Evaluation,
     "care": schema.Care,
     "heal": schema.Healing,
+    "languages": Language,
 }
 _REMEDIES = {
     "missing": "is missing. Add it",

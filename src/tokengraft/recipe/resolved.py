@@ -10,7 +10,7 @@ import yaml
 
 from tokengraft.recipe.schema import Recipe
 
-_PACKAGES = ("tokengraft", "tokenizers", "wordfreq", "pyarrow", "numba")
+_PACKAGES = ("tokengraft", "tokenizers", "wordfreq", "gflanguages", "pyarrow", "numba")
 
 
 def resolved_recipe(recipe: Recipe, output: Path, hashes: Mapping[str, str]) -> str:

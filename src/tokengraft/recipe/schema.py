@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from tokengraft.errors import InputError
+from tokengraft.recipe.languages import Language, Languages, Parallel, check_parallel_covers
 from tokengraft.recipe.python_values import Held
 from tokengraft.recipe.source import Source, Sources, as_sources
 from tokengraft.recipe.values import (
@@ -150,6 +151,11 @@ class Donor(Section):
     def label(self) -> str:
         return self.name or "+".join(self.scripts)
 
+    @property
+    def parts(self) -> "tuple[Donor, ...]":
+        """The donors whose words must be sampled to see where the host cuts them."""
+        return (self,)
+
     @model_validator(mode="after")
     def _keys_fit_the_kind(self) -> Self:
         self._exactly_one(("corpus", "tokenizer", "words"))
@@ -171,6 +177,18 @@ class Donor(Section):
         if self.phrases and not any(source.is_running_text for source in self.corpus):
             raise ValueError("`phrases` need running text. Add files or a dataset to `corpus`")
         return self
+
+
+class JointDonor(Donor):
+    """The one donor that a recipe's `languages` become. A recipe cannot name it."""
+
+    languages: tuple[Language, ...] = ()  # each with its corpus or word list
+    parallel: dict[str, Source] = Field(default={})
+    outside_latin: tuple[Donor, ...] = ()  # one for each language that could need `widen`
+
+    @property
+    def parts(self) -> tuple[Donor, ...]:
+        return self.outside_latin
 
 
 class Healing(Section):
@@ -210,6 +228,8 @@ class Recipe(Section):
     prune: Prune = Field(default_factory=Prune)
     tokens: Annotated[Count, Field(gt=0)] | None = None
     donors: Annotated[tuple[Donor, ...], BeforeValidator(listed)] = ()
+    languages: Languages = ()
+    parallel: Parallel = Field(default={})
     evaluate: Annotated[tuple[Evaluation, ...], BeforeValidator(as_sources)] = ()
     runtimes: Annotated[
         tuple[Annotated[str, AfterValidator(_known_runtime)], ...], BeforeValidator(listed)
@@ -228,6 +248,8 @@ class Recipe(Section):
     def sources(self) -> Iterator[Source]:
         yield from (*self.evaluate, *self.prune.protect_text, *self.prune.care)
         yield from (source for donor in self.donors for source in (*donor.corpus, *donor.guard))
+        yield from (source for entry in self.languages for source in entry.corpus)
+        yield from self.parallel.values()
         if self.heal:
             yield from self.heal.corpus
 
@@ -252,9 +274,13 @@ class Recipe(Section):
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        if not (self.donors or self.size or self.special_tokens):
-            raise ValueError("`donors` is missing or empty. Add one, or set a smaller `size`")
-        if not ("prune" in self.model_fields_set or self.size or self.special_tokens):
+        check_parallel_covers(self.languages, self.parallel)
+        has_defaults = self.languages or self.size or self.special_tokens
+        if not (self.donors or has_defaults):
+            raise ValueError(
+                "`donors` is missing or empty. Add one, name `languages`, or set a smaller `size`"
+            )
+        if not ("prune" in self.model_fields_set or has_defaults):
             raise ValueError("`prune` is missing. Add it, or set a larger `size`")
         if (self.heal or self.prune.untrained) and not self.model:
             raise ValueError("`heal` and `prune.untrained` need weights. Name them under `model`")

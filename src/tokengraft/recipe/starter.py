@@ -2,26 +2,31 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+import textwrap
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from tokengraft.recipe.schema import Recipe
 from tokengraft.recipe.source import Source
 
 
 @dataclass(frozen=True)
 class Starter:
-    host: str
-    pattern: str | None
-    language: str
-    scripts: Sequence[str]
-    word_list: str | None  # the language's code in wordfreq
-    corpus: Sequence[Source]
-    keep_languages: Sequence[str]
+    host: str  # as the user named it
+    recipe: Recipe  # with the user's choices, and the languages under `languages`
+    as_donor: bool  # whether to write the one language as a donor
+    word_list: str | None  # that language's code in wordfreq
     slots_on_offer: int
     tokens: int
+    why_so_many: str
     widening_pays: bool
     class_drops_widening: bool  # whether transformers would ignore the widened pattern
+
+    @property
+    def scripts(self) -> list[str]:
+        each = (script for entry in self.recipe.languages for script in entry.written.scripts)
+        return list(dict.fromkeys(each))
 
     def text(self) -> str:
         host = os.path.expanduser(self.host)
@@ -30,24 +35,29 @@ class Starter:
             "version: 1",
             f"host: {_quoted(os.path.abspath(host) if os.path.exists(host) else self.host)}",
         ]
-        if self.pattern:
-            lines.append(f"pattern: {_quoted(self.pattern)}")
+        if self.recipe.pattern:
+            lines.append(f"pattern: {_quoted(self.recipe.pattern)}")
+        if self.recipe.runtimes:
+            runtimes = ", ".join(self.recipe.runtimes)
+            lines.append(f"runtimes: [{runtimes}]  # the new tokens must work there too")
         name = Path(self.host.partition("@")[0]).stem or "host"
+        codes = [entry.language for entry in self.recipe.languages]
+        suffix = "-".join(codes) if len(codes) <= 4 else f"{len(codes)}-languages"
         lines += [
             "",
             *self._prune(),
             "",
-            *self._donors(),
+            *(self._donors() if self.as_donor else self._languages()),
             "",
             "# evaluate:  # held-out text, reported before and after",
             "#   - files: eval/*.txt",
             "",
-            f"output: {_quoted(f'out/{name}-{self.language}')}",
+            f"output: {_quoted(f'out/{name}-{suffix}')}",
         ]
         return "\n".join(lines) + "\n"
 
     def _prune(self) -> list[str]:
-        kept = ", ".join(map(_quoted, self.keep_languages))
+        kept = ", ".join(map(_quoted, self.recipe.prune.keep_languages))
         return [
             f"prune:  # {self.slots_on_offer:,} tokens may go; only as many go as the donors need",
             "  least_harm: true  # first what costs other languages and code least",
@@ -59,22 +69,50 @@ class Starter:
             f"  # spare: [{', '.join(dict.fromkeys(['Latin', *self.scripts]))}]",
         ]
 
+    def _budget(self, indent: str) -> Iterator[str]:
+        yield from (f"{indent}# {line}" for line in textwrap.wrap(self.why_so_many, 88))
+        yield f"{indent}tokens: {self.tokens}"
+
+    def _languages(self) -> Iterator[str]:
+        yield "languages:  # each learns from its word list, unless it has a `corpus`"
+        for entry in self.recipe.languages:
+            if not entry.corpus and entry.weight == 1:
+                yield f"  - {_quoted(entry.language)}  # {entry.written.name}"
+                continue
+            yield f"  - language: {_quoted(entry.language)}  # {entry.written.name}"
+            yield f"    weight: {entry.weight:g}"
+            if entry.corpus:
+                yield "    corpus:"
+            for source in entry.corpus:
+                yield from _source_lines(source, indent=6)
+        purpose = "the same lines in each language; the dearest is served first"
+        if self.recipe.parallel:
+            yield f"parallel:  # {purpose}"
+        else:
+            yield f"# parallel:  # {purpose}"
+            yield "#   en: flores/eng.txt"
+        for code, source in self.recipe.parallel.items():
+            yield f"  {_quoted(code)}:"
+            yield from _source_lines(source, indent=2, bullet="  ")
+        yield from self._budget("")
+
     def _donors(self) -> Iterator[str]:
+        corpus = self.recipe.languages[0].corpus
         yield "donors:"
         yield f"  - scripts: [{', '.join(self.scripts)}]"
-        yield f"    tokens: {self.tokens}"
+        yield from self._budget("    ")
         yield "    corpus:"
-        for source in self.corpus:
+        for source in corpus:
             yield from _source_lines(source, indent=6)
         if self.word_list:
             yield f"      - wordfreq: {_quoted(self.word_list)}  # a word list; add your own text"
-            if not self.corpus:
+            if not corpus:
                 yield "      # - files: data/*.txt.gz"
-            elif not any(source.share for source in self.corpus):
+            elif not any(source.share for source in corpus):
                 yield "        share: 0.5"
         if self.widening_pays:
             yield "    # The host cuts these words at their vowel signs, which caps any gain."
-            yield "    # `widen` lets them through, but llama.cpp and vocab.json cannot hold it."
+            yield "    # `widen` lets them through. llama.cpp then needs `runtimes: [llama.cpp]`."
             if self.class_drops_widening:
                 yield "    # For this model type transformers 5 drops it too, so it is off."
                 yield "    # widen: true"
@@ -85,9 +123,8 @@ class Starter:
             yield "      - wordfreq: en"
 
 
-def _source_lines(source: Source, indent: int) -> Iterator[str]:
-    """A source with all its options, as an entry of a YAML list."""
-    bullet = "- "
+def _source_lines(source: Source, indent: int, bullet: str = "- ") -> Iterator[str]:
+    """A source with all its options, by default as an entry of a YAML list."""
     for key, value in source.model_dump(mode="json", exclude_defaults=True).items():
         if isinstance(value, list):
             value = _quoted(value[0]) if len(value) == 1 else f"[{', '.join(map(_quoted, value))}]"

@@ -1,12 +1,13 @@
 """The model card of an adapted tokenizer."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import PurePath
+from statistics import fmean
 
 from tokengraft.reports import tables
 from tokengraft.reports.rows_card import card_with_rows
-from tokengraft.results import AdaptReport, PlanReport, TextChange
+from tokengraft.results import AdaptReport, LanguageChange, PlanReport, TextChange
 from tokengraft.unicode.display import visible
 
 _NOTABLE = 1.0  # percent
@@ -35,7 +36,10 @@ def gain_and_cost(report: AdaptReport) -> Iterator[str]:
         more = f" and {len(texts) - 4} more" if len(texts) > 4 else ""
         return ", ".join(f"{t.name} {tables.percent(t.change_percent)}" for t in texts[:4]) + more
 
+    if report.budget:
+        yield report.budget.sentence
     yield f"{report.replaced:,} of {report.size:,} ids have a new token."
+    yield from _language_sentences(report.languages)
     if report.size != report.host_size:
         yield f"The host had {report.host_size:,}."
     if report.revived:
@@ -84,6 +88,21 @@ def gain_and_cost(report: AdaptReport) -> Iterator[str]:
         )
 
 
+def _language_sentences(languages: Sequence[LanguageChange]) -> Iterator[str]:
+    if len(languages) < 2:
+        return
+    saved = sorted(-each.change_percent for each in languages)
+    yield f"The named languages take from {saved[0]:.0f}% to {saved[-1]:.0f}% fewer tokens."
+    before = [each.times_english_before for each in languages if each.times_english_before]
+    after = [each.times_english_after for each in languages if each.times_english_after]
+    if before:
+        yield (
+            f"On the parallel text they take {fmean(after):.2f} times the tokens of English on "
+            f"average, and took {fmean(before):.2f}. The dearest takes {max(after):.2f} times, "
+            f"where the dearest took {max(before):.2f}."
+        )
+
+
 def pattern_sentences(report: AdaptReport | PlanReport) -> Iterator[str]:
     yield (
         f"Text is cut by llama.cpp's pattern {report.named_pattern}, which lets whole words of "
@@ -127,6 +146,7 @@ def model_card(report: AdaptReport, repeatable: bool) -> str:
         f"**{redo_notice(report)}** {weights} The host's licence applies.",
         f"Vocabulary fingerprint: `{report.fingerprint}`\n\nThe host's: "
         f"`{report.host_fingerprint}`",
+        _markdown(tables.language_table(report.languages)),
         _markdown(tables.script_table(report.scripts)),
         _markdown(tables.cost_table(report.costs)),
         _markdown(tables.text_table("Evaluation text", report.texts)),

@@ -11,7 +11,7 @@ from typing import Any
 from tokengraft.reports import tables
 from tokengraft.reports.card import gain_and_cost, pattern_sentences, purpose, redo_notice
 from tokengraft.reports.charts import bar_chart, cost_chart, curve_chart, line_chart
-from tokengraft.results import AdaptReport, Finding, PlanReport, TextChange
+from tokengraft.results import AdaptReport, Finding, LanguageChange, PlanReport, TextChange
 from tokengraft.unicode.display import visible
 
 _MOST_FINDINGS = 20_000
@@ -60,6 +60,18 @@ def change_chart(title: str, texts: Sequence[TextChange]) -> dict[str, Any] | No
     return bar_chart(title, rows, note=f"Not one id changed: {', '.join(same)}" if same else "")
 
 
+def _language_chart(languages: Sequence[LanguageChange]) -> dict[str, Any] | None:
+    if not (languages and languages[0].times_english_before):
+        by_gain = sorted(languages, key=lambda each: each.change_percent)
+        changes = [(e.name, [e.change_percent], tables.percent(e.change_percent)) for e in by_gain]
+        return bar_chart("Each language: change in tokens", changes)
+    rows = []
+    for each in sorted(languages, key=lambda each: -each.tokens_before):
+        before, after = each.times_english_before or 0, each.times_english_after or 0
+        rows.append((each.name, [before, after], f"{before:.2f} → {after:.2f}"))
+    return bar_chart("Tokens for the same lines, English being 1", rows, ("before", "after"))
+
+
 def _donor_findings(report: AdaptReport) -> list[Finding]:
     return [
         Finding("donor", outcome, f"{donor.name}: one of {donor.outcomes[outcome]:,}", text=text)
@@ -95,6 +107,7 @@ def adapt_page(report: AdaptReport, findings: Sequence[Finding]) -> str:
         notes=[" ".join(gain_and_cost(report)), redo_notice(report)],
         warnings=report.warnings,
         charts=[
+            _language_chart(report.languages),
             *map(curve_chart, report.curves[:1]),
             cost_chart(report.cost_curve),
             *map(curve_chart, report.curves[1:]),
@@ -103,6 +116,7 @@ def adapt_page(report: AdaptReport, findings: Sequence[Finding]) -> str:
         ],
         samples=report.samples,
         tables=[
+            tables.language_table(report.languages),
             tables.text_table("Evaluation text", report.texts),
             tables.text_table("Built-in probe", report.probe),
             tables.cost_table(report.costs),

@@ -16,6 +16,7 @@ def _(report: results.AdaptReport) -> Parts:
     yield tables.entry_table(report.donors, most=20)
     yield tables.text_table("Evaluation text", report.texts)
     yield tables.text_table("Built-in probe", report.probe)
+    yield tables.language_table(report.languages)
     for sample in report.samples[:1]:
         yield from sample_parts(sample)
     yield from gain_and_cost(report)
@@ -44,6 +45,8 @@ def _(report: results.PlanReport) -> Parts:
     if report.named_pattern:
         yield from pattern_sentences(report)
     yield from report.limits
+    if report.budget:
+        yield report.budget.sentence
     asks = "the tables are for the largest budget," if report.budgets else "the recipe asks for"
     yield (
         f"{report.slots_on_offer:,} of {report.size:,} slots are on offer, and {asks} "

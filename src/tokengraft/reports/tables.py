@@ -8,6 +8,7 @@ from tokengraft.results import (
     BudgetOutcome,
     Cost,
     DonorReport,
+    LanguageChange,
     PlanReport,
     ScriptChange,
     SourceRead,
@@ -15,7 +16,7 @@ from tokengraft.results import (
     Widening,
 )
 from tokengraft.unicode.display import visible
-from tokengraft.unicode.languages import LANGUAGES
+from tokengraft.unicode.languages import ESTIMATED
 
 _SAMPLE_CHARACTERS = 60
 _NAMES_SHOWN = 3
@@ -65,6 +66,21 @@ def text_table(title: str, texts: Sequence[TextChange]) -> Table:
     return Table(
         title, ("text", "tokens per word", "per character", "change", "lines changed"), rows
     )
+
+
+def language_table(languages: Sequence[LanguageChange]) -> Table:
+    if not languages:
+        return Table("", (), [])
+    columns = ["language", "tokens before", "after", "change"]
+    if languages[0].times_english_before:
+        columns += ["times English before", "after"]
+    rows = []
+    for each in languages:
+        counts = (f"{each.tokens_before:,}", f"{each.tokens_after:,}")
+        ratios = (each.times_english_before, each.times_english_after)
+        relative = (f"{ratio:.2f}" for ratio in ratios if ratio)
+        rows.append([each.name, *counts, percent(each.change_percent), *relative])
+    return Table(f"Each language, on {languages[0].measured_on}", columns, rows)
 
 
 def donor_tables(donors: Sequence[DonorReport]) -> list[Table]:
@@ -137,7 +153,8 @@ def cost_table(costs: Sequence[Cost], across: int = 3) -> Table:
 
 def language_costs(costs: Sequence[Cost]) -> tuple[float, Cost]:
     """The mean cost of the languages that have a word list, and the highest one."""
-    listed = [cost for cost in costs if cost.name in LANGUAGES.values()]
+    listed = [cost for cost in costs if cost.name in ESTIMATED.values()]
+    listed = listed or [Cost("none", 0.0)]  # all of them may be named under `languages`
     return sum(cost.change_percent for cost in listed) / len(listed), listed[0]
 
 

@@ -24,11 +24,13 @@ from tokengraft.results.inspection import (
 from tokengraft.results.models import EmbedReport, HealReport
 from tokengraft.results.surgery import (
     AdaptReport,
+    BudgetChoice,
     BudgetOutcome,
     Cost,
     CostCurve,
     Curve,
     DonorReport,
+    LanguageChange,
     PlanReport,
     ScriptChange,
     ScriptOffer,

@@ -60,6 +60,40 @@ class BudgetOutcome:
 
 
 @dataclass(frozen=True)
+class BudgetChoice:
+    """The budget that the gain curve gave."""
+
+    tokens: int
+    tried: int  # the largest budget that was considered
+    share_of_gain: float  # of what that would gain
+    more_saves_percent: float  # how much shorter again that would make the text
+
+    @property
+    def sentence(self) -> str:
+        if self.tokens >= self.tried:
+            return f"Chose {self.tokens:,} new tokens, which is all that the text or the offer has."
+        return (
+            f"Chose {self.tokens:,} new tokens, which get {self.share_of_gain:.0%} of the gain of "
+            f"{self.tried:,}; the other {self.tried - self.tokens:,} would shorten the text by "
+            f"{self.more_saves_percent:.1f}% more."
+        )
+
+
+@dataclass(frozen=True)
+class LanguageChange:
+    """One of a recipe's `languages`, before and after."""
+
+    language: str
+    name: str
+    measured_on: str
+    tokens_before: int
+    tokens_after: int
+    change_percent: float
+    times_english_before: float | None = None  # where `parallel` has English
+    times_english_after: float | None = None
+
+
+@dataclass(frozen=True)
 class WordEntry:
     """An entry of `words`, as it stands after a space."""
 
@@ -114,6 +148,7 @@ class AdaptReport(Report):
     special_tokens: dict[str, int] = field(default_factory=dict)  # the new ones, with their ids
     costs: list[Cost] = field(default_factory=list)  # with `least_harm`
     cost_curve: CostCurve | None = None
+    unvouched: list[str] = field(default_factory=list)  # languages that a limit may not hold for
     sources: list[SourceRead] = field(default_factory=list)
     embed: EmbedReport | None = None
     heal: HealReport | None = None
@@ -121,6 +156,8 @@ class AdaptReport(Report):
     named_pattern: str | None = None  # the split pattern of llama.cpp's that replaced the host's
     pattern_changes: list[TextChange] = field(default_factory=list)  # what that alone changes
     runtimes_checked: list[str] = field(default_factory=list)
+    languages: list[LanguageChange] = field(default_factory=list)
+    budget: BudgetChoice | None = None  # where `languages` has no `tokens`
     # What changes.json holds. It is long, so `to_json` leaves it out.
     changes: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
@@ -148,11 +185,13 @@ class PlanReport(Report):
     cost_curve: CostCurve | None = None
     limits: list[str] = field(default_factory=list)  # a verdict on each of the recipe's
     limits_hold: bool = True
+    unvouched: list[str] = field(default_factory=list)
     widening: list[Widening] = field(default_factory=list)  # for donors whose words are cut
     budgets: list[BudgetOutcome] = field(default_factory=list)
     widened: list[str] = field(default_factory=list)  # scripts that `texts` has cut in the new way
     named_pattern: str | None = None
     pattern_changes: list[TextChange] = field(default_factory=list)
+    budget: BudgetChoice | None = None
 
     @property
     def stage(self) -> str:

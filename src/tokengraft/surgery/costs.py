@@ -5,13 +5,15 @@ from collections.abc import Sequence
 
 from tokengraft.measure.curves import cost_curve
 from tokengraft.prune import CODE
+from tokengraft.prune.unlisted import UNLISTED, unlisted_names
 from tokengraft.recipe import Evaluation, Recipe, Source
 from tokengraft.recipe.schema import HeldOut
 from tokengraft.results import Cost, CostCurve, TextChange
 from tokengraft.surgery.survey import Survey
-from tokengraft.unicode.languages import LANGUAGES
+from tokengraft.unicode.languages import ESTIMATED
 from tokengraft.unicode.scripts import scripts_in
 
+_NAMES_SHOWN = 8
 _WORTH_LISTING = 0.05  # percent, for a script that no word list covers
 
 
@@ -25,10 +27,13 @@ def estimated_costs(surveyed: Survey, slots: int) -> list[Cost]:
     if not (ledger := surveyed.offer.ledger):
         return []
     paid, limits = ledger.after(len(_priced(surveyed, slots))).tolist(), ledger.limits.tolist()
+    # A named language gains more than it pays. The short texts are too few to give a figure.
+    left_out = {UNLISTED, *(usage.name for usage in surveyed.evidence.usage if usage.is_named)}
     costs = [
         Cost(name, round(percent, 2), round(limit, 6) if limit < math.inf else None)
         for row, (name, percent, limit) in enumerate(zip(ledger.names, paid, limits, strict=True))
-        if row < ledger.listed or name == CODE or percent >= _WORTH_LISTING
+        if name not in left_out
+        and (row < ledger.listed or name == CODE or percent >= _WORTH_LISTING)
     ]
     return sorted(costs, key=lambda cost: -cost.change_percent)
 
@@ -37,8 +42,33 @@ def estimated_cost_curve(surveyed: Survey, slots: int) -> CostCurve | None:
     ledger, pruned = surveyed.offer.ledger, len(_priced(surveyed, slots))
     if not (ledger and pruned):
         return None
-    basis = f"{len(LANGUAGES)} languages, by the estimate"
-    return cost_curve(basis, pruned, lambda count: ledger.after(count)[: len(LANGUAGES)])
+    listed = surveyed.evidence.usage[: len(ESTIMATED)]
+    if not (others := [row for row, usage in enumerate(listed) if not usage.is_named]):
+        return None
+    basis = f"{len(others)} languages, by the estimate"
+    return cost_curve(basis, pruned, lambda count: ledger.after(count)[others])
+
+
+def unvouched_languages(surveyed: Survey, slots: int) -> list[str]:
+    """Under a limit for all languages, those without a word list whose scripts lose tokens."""
+    if surveyed.recipe.prune.max_change_percent is None:
+        return []
+    vocabulary = surveyed.host.vocabulary
+    scripts = {script for token in _priced(surveyed, slots) for script in vocabulary.scripts[token]}
+    named = {usage.name for usage in surveyed.evidence.usage}
+    return [name for name in unlisted_names(scripts) if name not in named]
+
+
+def unvouched_warnings(names: Sequence[str]) -> list[str]:
+    if not names:
+        return []
+    more = len(names) - _NAMES_SHOWN
+    rest = f", and {more} more that the report lists under `unvouched`" if more > 0 else ""
+    return [
+        "prune.max_change_percent rests on word lists, so it cannot be vouched for in "
+        f"{', '.join(names[:_NAMES_SHOWN])}{rest}. Only their letters and commonest pieces are "
+        "priced. Name text in one that matters under prune.care."
+    ]
 
 
 def limit_verdicts(

@@ -7,6 +7,7 @@ from typing import Self
 
 from tokengraft.arrays import Ragged, Weighted
 from tokengraft.donor import LearnedDonor, ReadyMadeDonor
+from tokengraft.donor.joint import JointLearner, LanguageText
 from tokengraft.donor.learner import distinct_batches
 from tokengraft.donor.phrases import LineSample
 from tokengraft.errors import InputError
@@ -39,6 +40,21 @@ class Corpus:
         return cls(counts, distinct_batches(pre_tokens), samples)
 
 
+@dataclass(frozen=True, eq=False)
+class JointCorpus(Corpus):
+    """The mixture of a recipe's `languages`."""
+
+    languages: Sequence[LanguageText] = ()
+    is_parallel: bool = False  # whether the languages' gauges are the same lines
+    english: Sequence[str] = ()  # those lines in English
+
+    @classmethod
+    def of(cls, languages: Sequence[LanguageText]) -> Self:
+        counts = WordCounts.joined([language.counts for language in languages])
+        pre_tokens = [batch for language in languages for batch in language.pre_tokens]
+        return cls(counts, pre_tokens, languages=languages)
+
+
 # What was read for `corpus`, `tokenizer` or `words`.
 Supply = Corpus | Vocabulary | Mapping[str, float]
 TokenDonor = LearnedDonor | ReadyMadeDonor
@@ -56,6 +72,12 @@ def prepare_donor(
     # The engine takes these out of a text first, so a token that holds one would be dead.
     added = [*(token["content"] for token in host.added_tokens), *special_tokens]
     rule = TokenRule(donor.scripts, added, donor.allow)
+    if isinstance(supply, JointCorpus):
+        corpus = (supply.counts, supply.pre_tokens)
+        texts, is_parallel = supply.languages, supply.is_parallel
+        return JointLearner(
+            rule, host.pipeline, *corpus, languages=texts, host=host, is_parallel=is_parallel
+        ), []
     if isinstance(supply, Corpus):
         learned, warnings = _learned(key, donor, supply, rule, host.pipeline)
         return learned, warnings + rule_warnings(donor, rule, host, supply.pre_tokens)

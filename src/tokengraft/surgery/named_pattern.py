@@ -45,7 +45,7 @@ def widen_by_name(
     """`samples` has each donor with some of its words, and `texts` the user's held-out text."""
     pipeline, warnings, needy = host.pipeline, [], []
     for donor, sample in samples:
-        is_misread = _is_cut_otherwise_there(pipeline, sample)
+        is_misread = is_cut_otherwise_there(pipeline, sample)
         if is_misread and not donor.widen:
             raise InputError(
                 f"llama.cpp cuts {donor.label} words at their marks under this host's split "
@@ -83,7 +83,7 @@ def widen_by_name(
     return Widened(best.pipeline, scripts, warnings, named)
 
 
-def _is_cut_otherwise_there(pipeline: Pipeline, sample: WordCounts) -> bool:
+def is_cut_otherwise_there(pipeline: Pipeline, sample: WordCounts) -> bool:
     patterns = {stage.get("pattern", {}).get("Regex") for stage in pipeline.splitters}
     if patterns.isdisjoint(split_patterns.CUT_OTHERWISE_IN_LLAMA_CPP):
         return False

@@ -11,7 +11,13 @@ from tokengraft.progress import Advance
 from tokengraft.recipe.schema import HeldOut
 from tokengraft.results import PlanReport, ScriptOffer, TextChange
 from tokengraft.surgery.budget import slots_asked, slots_wanted
-from tokengraft.surgery.costs import estimated_cost_curve, estimated_costs, limit_verdicts
+from tokengraft.surgery.costs import (
+    estimated_cost_curve,
+    estimated_costs,
+    limit_verdicts,
+    unvouched_languages,
+    unvouched_warnings,
+)
 from tokengraft.surgery.ids import assign_ids
 from tokengraft.surgery.survey import Survey
 from tokengraft.unicode.scripts import main_script
@@ -65,6 +71,7 @@ def preview(
     texts = [measure(text.name, text.lines) for text in held_out]
     estimates = estimated_costs(surveyed, wanted)
     limits, hold = limit_verdicts(estimates, held_out, texts, surveyed.recipe)
+    unvouched = unvouched_languages(surveyed, wanted)
     return PlanReport(
         host=host.name,
         size=len(vocabulary.all_ids),
@@ -73,7 +80,8 @@ def preview(
         texts=texts,
         costs=estimates,
         cost_curve=estimated_cost_curve(surveyed, wanted),
-        limits=limits,
+        unvouched=unvouched,
+        limits=limits + unvouched_warnings(unvouched),
         limits_hold=hold,
         widened=sorted(host.widened),
         named_pattern=host.named_pattern.name if host.named_pattern else None,

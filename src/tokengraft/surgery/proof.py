@@ -8,7 +8,13 @@ from tokengraft.measure.curves import budget_curve, measured_cost_curve
 from tokengraft.measure.probe import PROBE
 from tokengraft.recipe.schema import HeldOut
 from tokengraft.results import AdaptReport, CostCurve, Curve, Finding, Sample, TextChange
-from tokengraft.surgery.costs import broken_limits, estimated_cost_curve, estimated_costs
+from tokengraft.surgery.costs import (
+    broken_limits,
+    estimated_cost_curve,
+    estimated_costs,
+    unvouched_languages,
+    unvouched_warnings,
+)
 from tokengraft.surgery.host import Host, NamedPattern
 from tokengraft.surgery.operation import Operation
 from tokengraft.surgery.outcomes import with_entries
@@ -43,6 +49,7 @@ def prove(
     if named:
         warnings += _pattern_warnings(surveyed, named, surgery, written)
     sharing = {script for lead in surgery.shared_leads for script in scripts_sharing(lead)}
+    unvouched = unvouched_languages(surveyed, len(ids.grafted))
     spent = sorted(surgery.lifts.placeholders)
     return AdaptReport(
         host=host.name,
@@ -71,7 +78,8 @@ def prove(
         special_tokens={token: adapted.ids[token] for token in surgery.lifts.special_tokens},
         costs=estimated_costs(surveyed, len(ids.grafted)),
         cost_curve=_cost_curve(surveyed, len(ids.grafted), held_out, texts + probe),
-        warnings=warnings,
+        unvouched=unvouched,
+        warnings=warnings + unvouched_warnings(unvouched),
     )
 
 

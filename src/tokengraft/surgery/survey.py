@@ -18,6 +18,7 @@ from tokengraft.prune import (
     placeholders,
 )
 from tokengraft.recipe import Prune, Recipe
+from tokengraft.recipe.schema import JointDonor
 from tokengraft.surgery.budget import slots_asked
 from tokengraft.surgery.host import Host, check_special_tokens
 from tokengraft.validate.liveness import judge_tokens
@@ -63,7 +64,7 @@ class Survey:
             f"The donor {donor.label} writes in Latin and has no `guard`, so English and "
             "code may get other ids. Add `guard: [{wordfreq: en}]` to prevent that."
             for donor in self.recipe.donors
-            if "Latin" in donor.scripts and not donor.guard
+            if "Latin" in donor.scripts and not donor.guard and not isinstance(donor, JointDonor)
         ]
         return unguarded + [
             f"{count:,} tokens {'named under prune.remove' if pool == 'remove' else 'of ' + pool} "

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-import numpy as np
-
-from tokengraft.arrays import Ragged, offsets_of
+from tokengraft.arrays import Ragged
+from tokengraft.donor.learner import token_count
 from tokengraft.measure.compression import text_change
 from tokengraft.progress import Progress
 from tokengraft.rechain import Candidate, Graft, Role, rechain
@@ -22,7 +21,7 @@ from tokengraft.words.counts import WordCounts
 
 def with_budget(recipe: Recipe, tokens: int) -> Recipe:
     """The recipe with this many tokens in all, which its donors share as before."""
-    if all(donor.tokens for donor in recipe.donors):
+    if all(donor.tokens for donor in recipe.donors) and not recipe.languages:
         scale = tokens / sum(donor.tokens or 0 for donor in recipe.donors)
     else:
         scale = tokens / recipe.tokens if recipe.tokens else 1
@@ -114,17 +113,7 @@ def _head(
 
 
 def corpus_tokens(vocabulary: Vocabulary, corpus: Corpus) -> float:
-    """The corpus's length in tokens. With byte fallback, a missing character costs its bytes."""
-    segment, total = vocabulary.segmenter(), 0.0
-    sizes = np.array([len(text or b"") for text in vocabulary.texts] + [0])
-    for texts, weights in corpus.pre_tokens:
-        pieces = segment(texts)
-        counts, known = pieces.lengths, np.maximum(pieces.values, -1)
-        if vocabulary.byte_fallback:
-            spelled = np.diff(offsets_of(sizes[known] - (known >= 0))[pieces.offsets])
-            counts = texts.lengths - spelled
-        total += float(counts @ weights.astype(float))
-    return total
+    return token_count(vocabulary, corpus.pre_tokens)
 
 
 def _budget_outcome(

@@ -13,7 +13,7 @@ import unicodedataplus as ucd
 
 from tokengraft.errors import InputError
 from tokengraft.measure.compression import main_script_of
-from tokengraft.recipe import Donor, Recipe
+from tokengraft.recipe import Donor
 from tokengraft.recipe.schema import HeldOut
 from tokengraft.surgery.host import Host, NamedPattern
 from tokengraft.unicode.display import visible
@@ -58,9 +58,11 @@ def widening_pays(pipeline: Pipeline, donor: Donor, sample: WordCounts) -> bool:
     return _cuts_spared(pipeline, donor, sample) >= WORTH_WIDENING
 
 
-def widen(pipeline: Pipeline, recipe: Recipe, sample_of: Callable[[Donor], WordCounts]) -> Widened:
+def widen(
+    pipeline: Pipeline, donors: Sequence[Donor], sample_of: Callable[[Donor], WordCounts]
+) -> Widened:
     scripts, warnings = frozenset[str](), []
-    for donor in (donor for donor in recipe.donors if donor.widen):
+    for donor in (donor for donor in donors if donor.widen):
         spans = bool(donor.phrases) and not pipeline.keeps_together("a", " a")
         for_phrases = spans and pipeline.alphabet.byte_level
         if for_phrases or _cuts_spared(pipeline, donor, sample_of(donor)) > 0:

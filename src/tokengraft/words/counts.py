@@ -16,6 +16,7 @@ from tokengraft.arrays.arrow import arrow_numbers, arrow_rows, ragged_rows
 from tokengraft.unicode.scripts import CODE_POINTS
 
 _BATCH_BYTES = 1 << 20
+_WHOLE = 1 << 44  # the total weight of a mixture
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,12 +33,22 @@ class WordCounts:
         """Each chunk once, with all its weight."""
         return cls.of_rows(*distinct_rows([(ragged_rows(p.chunks), p.weights) for p in parts]))
 
+    @classmethod
+    def joined(cls, parts: Sequence["WordCounts"]) -> "WordCounts":
+        """One after another, so that a chunk may stand several times."""
+        chunks = pa.concat_arrays([part.chunks for part in parts])
+        return cls(chunks, np.concatenate([part.weights for part in parts]))
+
     def __len__(self) -> int:
         return len(self.chunks)
 
     @property
     def total(self) -> int:
         return int(self.weights.sum())
+
+    def scaled_to(self, share: float) -> "WordCounts":
+        """With the weights that make it this share of a mixture."""
+        return WordCounts(self.chunks, np.ceil(self.weights * (share * _WHOLE / self.total)))
 
     def take(self, rows: np.ndarray) -> "WordCounts":
         return WordCounts(self.chunks.take(arrow_numbers(rows)), self.weights[rows])
@@ -48,6 +59,10 @@ class WordCounts:
     def matching(self, pattern: str) -> "WordCounts":
         found = pc.match_substring_regex(self.chunks, pattern)
         return self.take(np.from_dlpack(pc.indices_nonzero(found)))
+
+    def without(self, pattern: str) -> "WordCounts":
+        found = pc.match_substring_regex(self.chunks, pattern)
+        return self.take(np.from_dlpack(pc.indices_nonzero(pc.invert(found))))
 
     def prefixed(self, lead: str) -> "WordCounts":
         """The chunks that no space leads, each after `lead`."""

@@ -3,14 +3,14 @@
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokengraft.errors import InputError
-from tokengraft.unicode.languages import LIST_CODES
-from tokengraft.unicode.scripts import resolve_script
+from tokengraft.unicode.languages import LIST_CODES, WrittenLanguage
+from tokengraft.words.traditional_chinese import traditional
 
 Listed = tuple[pa.Array, np.ndarray]  # words and their frequencies
 Spellings = Sequence[tuple[Callable[[str], str], float]]  # each with its share of a word's uses
@@ -57,28 +57,18 @@ def list_code(language: str) -> str:
     return LIST_CODES.get(code, code)
 
 
-def list_for(language: str, script: str) -> str | None:
-    """What a recipe names under `wordfreq` for a language in a script (`Cyrl`), if anything."""
+def list_for(written: WrittenLanguage) -> str | None:
+    """What a recipe names under `wordfreq` for this language in this script, if anything."""
     import wordfreq
     from wordfreq.language_info import get_language_info
 
-    if _subtags(language)[0] == "sr" and script in ("Cyrl", "Latn"):
-        return f"sr-{script}"
+    language, script = written.language, written.script
+    if (language, script) in (("sr", "Cyrl"), ("sr", "Latn"), ("zh", "Hant")):
+        return f"{language}-{script}"
     if (code := list_code(language)) not in wordfreq.available_languages():
         return None
-    is_in_script = code in ("zh", "ja", "ko") or get_language_info(code)["script"] == script
-    return code if is_in_script else None
-
-
-def scripts_and_list(language: str) -> tuple[tuple[str, ...], str | None]:
-    """A language's scripts, and the code of its wordfreq list if that is in those scripts."""
-    import langcodes
-
-    tag = langcodes.Language.get(language) if langcodes.tag_is_valid(language) else None
-    if tag is None or not tag.language:
-        raise InputError(f"'{language}' is not a language code. Use one such as uk, hi or sr-Latn.")
-    script = tag.maximize().script or "Latn"
-    return resolve_script(script), list_for(tag.language, script)
+    scripts = {"zh": "Hans", "ja": "Jpan", "ko": "Kore"}
+    return code if script == scripts.get(code, get_language_info(code)["script"]) else None
 
 
 def wordfreq_warnings(language: str, every_form: bool = False) -> list[str]:
@@ -86,7 +76,8 @@ def wordfreq_warnings(language: str, every_form: bool = False) -> list[str]:
     code, *rest = _subtags(language)
     if code not in _UNRESTORED or "latn" in rest or (code == "de" and every_form):
         return []
-    return [f"wordfreq: {language}: {_UNRESTORED[code]}. Add running text under `files`."]
+    how = "its list is converted from Simplified Chinese" if "hant" in rest else _UNRESTORED[code]
+    return [f"wordfreq: {language}: {how}. Add running text under `files`."]
 
 
 def as_written(listed: Listed, language: str) -> Listed:
@@ -101,6 +92,9 @@ def as_written(listed: Listed, language: str) -> Listed:
     listed = (words, listed[1])
     if code in ("bn", "hi"):  # NFC takes a letter with a dot apart, which many keyboards do not
         return _respelled(listed, "[\u093c\u09bc]", [(_with_dotted_letters, 0.5), (str, 0.5)])
+    if code == "zh" and "hant" in rest:
+        either: Spellings = [(partial(traditional, choice=choice), 0.5) for choice in (0, -1)]
+        return _respelled(listed, r"\p{Han}", either)
     if code == "de":
         swiss = 0.95 if "ch" in rest else 0.05
         return _respelled(listed, "ss", [(_with_sharp_s, 1 - swiss), (str, swiss)])

@@ -1,0 +1,46 @@
+"""What each of a recipe's `languages` gained, as the two engines encode its text."""
+
+from collections.abc import Sequence
+
+from tokengraft.errors import CheckError
+from tokengraft.results import LanguageChange
+from tokengraft.surgery.donors import JointCorpus
+from tokengraft.vocab import Engine
+
+
+def language_changes(corpus: JointCorpus, before: Engine, after: Engine) -> list[LanguageChange]:
+    """Raises `CheckError` if a named language takes more tokens than it did."""
+
+    def lengths(lines: Sequence[str]) -> tuple[int, int]:
+        old, new = (sum(map(len, engine.iterate(lines))) for engine in (before, after))
+        return max(old, 1), max(new, 1)
+
+    english = lengths(corpus.english) if corpus.english else None
+
+    def change(code: str, name: str, old: int, new: int) -> LanguageChange:
+        return LanguageChange(
+            language=code,
+            name=name,
+            measured_on="parallel text" if corpus.is_parallel else "a sample of its words",
+            tokens_before=old,
+            tokens_after=new,
+            change_percent=round(100 * (new / old - 1), 2),
+            times_english_before=round(old / english[0], 3) if english else None,
+            times_english_after=round(new / english[1], 3) if english else None,
+        )
+
+    changes = [
+        change(text.entry.language, text.entry.written.name, *lengths(text.gauge))
+        for text in corpus.languages
+    ]
+    _check_none_is_dearer(changes)
+    return changes
+
+
+def _check_none_is_dearer(changes: Sequence[LanguageChange]) -> None:
+    if dearer := [f"{c.name} +{c.change_percent:g}%" for c in changes if c.change_percent > 0]:
+        raise CheckError(
+            f"A named language would take more tokens than it did ({', '.join(dearer)}), so "
+            "nothing was written. Raise `tokens`, or let `prune` spare it: `least_harm: true`, or "
+            "`keep_languages`."
+        )

@@ -1,0 +1,46 @@
+"""Names and short texts of the world's languages, from Google Fonts' `gflanguages`."""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+_TEXT_FIELDS = re.compile(r'^  (?:styles|tester|specimen_\d+): "(.*)"$', re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class LanguageSample:
+    language: str  # a code such as mr
+    script: str  # a code such as Deva
+    name: str
+    speakers: int
+    text: str  # a few hundred words, mostly of the Universal Declaration of Human Rights
+
+
+def language_name(language: str, script: str) -> str | None:
+    path = _folder() / f"{language}_{script}.textproto"
+    return _read(path).name if path.is_file() else None
+
+
+@cache
+def language_samples() -> list[LanguageSample]:
+    """Those that have a text, with the most widely spoken first."""
+    samples = map(_read, sorted(_folder().glob("*.textproto")))
+    return sorted((sample for sample in samples if sample.text), key=lambda s: -s.speakers)
+
+
+def _folder() -> Path:
+    spec = find_spec("gflanguages")
+    assert spec and spec.origin
+    return Path(spec.origin).parent / "data" / "languages"
+
+
+def _read(path: Path) -> LanguageSample:
+    # The package's own loader takes ten times as long, for fields that are of no use here.
+    record = path.read_text(encoding="utf-8")
+    fields = dict(re.findall(r'^(\w+): "?(.*?)"?$', record, re.MULTILINE))
+    text = "\n".join(_TEXT_FIELDS.findall(record)).replace("\\n", "\n").replace("\\", "")
+    language, _, script = path.stem.partition("_")
+    name = fields.get("name", path.stem).replace("\\", "")
+    return LanguageSample(language, script, name, int(fields.get("population", 0)), text)
