@@ -175,6 +175,7 @@ def _compare(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--models", action="store_true", help="they are models: score their weights"
     )
+    _files(parser, "--prompts", "for chat models, one on each line (default: a built-in few)")
     parser.add_argument(
         "--new-token-bias",
         type=float,
@@ -216,8 +217,14 @@ def _export(parser: ArgumentParser) -> None:
 
 
 def _embed(parser: ArgumentParser) -> None:
-    parser.add_argument("model", help="the host's model: a folder or a hub name")
-    parser.add_argument("adapted", help="a folder that `adapt` wrote")
+    parser.add_argument("model", help="a model or PEFT adapter of the host: a folder or a hub name")
+    parser.add_argument("adapted", help="a folder that `adapt`, `embed` or `heal` wrote")
+    parser.add_argument(
+        "--no-carry",
+        dest="carry",
+        action="store_false",
+        help="from a healed model, take only the tokenizer",
+    )
     parser.add_argument("--output", "-o", required=True, metavar="DIR")
     parser.add_argument("--method", choices=("weighted", "mean"), default="weighted")
 
@@ -259,6 +266,6 @@ _COMMANDS = {
     "compare": ("compare tokenizers or models on text", _compare),
     "repair": ("revive dead tokens without changing ids", _repair),
     "export": ("write a tokenizer for another runtime", _export),
-    "embed": ("give a model's replaced rows a start", _embed),
+    "embed": ("give a model or an adapter rows for the new tokens", _embed),
     "heal": ("train a model's new rows", _heal),
 }

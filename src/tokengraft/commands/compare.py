@@ -19,7 +19,6 @@ from tokengraft.formats.loading import (
 )
 from tokengraft.measure.comparison import Compared, compare_tokenizers
 from tokengraft.measure.probe import PROBE
-from tokengraft.model.model_scores import score_models
 from tokengraft.progress import Progress
 from tokengraft.recipe import SourceInput, parse_sources
 from tokengraft.reports.csv_tables import comparison_csv
@@ -36,6 +35,7 @@ def compare(
     *,
     text: Sequence[SourceInput] = (),
     models: bool = False,
+    prompts: Sequence[SourceInput] | SourceInput = (),
     lines: int = 100,
     new_token_bias: float = 0.0,
     device: str | None = None,
@@ -48,8 +48,9 @@ def compare(
     """Measure each tokenizer against the first.
 
     With `models`, their weights are also scored on the first `lines` lines of each text: causal
-    models in bits per byte and by what they write, encoders by their vectors. `new_token_bias` is
-    added, while writing, to the logits of the tokens that the first lacks.
+    models in bits per byte and by what they write, encoders by their vectors, and each by its task.
+    A chat model's task is to answer `prompts`. `new_token_bias` is added, while writing, to the
+    logits of the tokens that the first lacks.
     """
     if isinstance(tokenizers, str) or not isinstance(tokenizers, Sequence) or len(tokenizers) < 2:
         raise InputError("`compare` needs two tokenizers or more. For one, use `audit --text`.")
@@ -60,13 +61,17 @@ def compare(
     progress = progress or Progress()
     sources = parse_sources(text)
     texts = {held.name: held.lines for held in read_held_out(sources)} or PROBE
+    prompt_sources = parse_sources(prompts)
+    asked = {held.name: held.lines for held in read_held_out(prompt_sources)}
+    if asked and not models:
+        raise InputError("--prompts are put to the models. Add --models.")
     if models:
         require_torch("Comparing models")
         if not all(isinstance(each, str | os.PathLike) for each in tokenizers):
             raise InputError("`models` takes folders or hub names, since it needs the weights.")
     with progress.stage("read"):
         loaded = [load_tokenizer(name, pattern) for name in tokenizers]
-    inputs = source_paths(sources) + tokenizer_paths(*loaded)
+    inputs = source_paths([*sources, *prompt_sources]) + tokenizer_paths(*loaded)
     inputs += [path for each in loaded for path in _weights(each)]
     outputs = ReportFiles("compare", csv, html, inputs, force)
 
@@ -76,11 +81,13 @@ def compare(
     warnings = [warning for each in loaded for warning in host_reading_warnings(each, every_line)]
     warnings += report.warnings
     if models:
+        from tokengraft.model.model_scores import Exam, score_models  # which imports torch
+
         checkpoints = [preview_checkpoint(str(each)) for each in tokenizers]
-        scores, encoders = score_models(
-            checkpoints, loaded, texts, lines, device, new_token_bias, progress
-        )
-        report = replace(report, models=scores, encoders=encoders)
+        exam = Exam(texts, asked, lines, device, new_token_bias)
+        scores = score_models(checkpoints, loaded, exam, progress)
+        report = replace(report, models=scores.models, encoders=scores.encoders, tasks=scores.tasks)
+        warnings += dict.fromkeys(scores.warnings)
     elif all(map(_weights, loaded)):
         warnings.append(_MODELS_HINT)
     report = replace(report, warnings=warnings)

@@ -71,11 +71,17 @@ class StoredTensor:
             return (stored.astype(np.uint32) << 16).view(np.float32)
         return stored.astype(np.float32, copy=False)
 
-    def write_rows(self, folder: Path, rows: np.ndarray, values: np.ndarray) -> None:
+    def as_stored(self, values: np.ndarray) -> np.ndarray:
         if self.dtype == "BF16":  # the upper half of a float32, rounded to the nearest even
             bits = np.ascontiguousarray(values, dtype=np.float32).view(np.uint32)
             values = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
-        self.write_stored_rows(folder, rows, values)
+        return np.ascontiguousarray(values, dtype=_STORED_AS[self.dtype])
+
+    def read_all(self, folder: Path) -> np.ndarray:
+        return self.read_rows(folder, np.arange(self.rows)).reshape(self.shape)
+
+    def write_rows(self, folder: Path, rows: np.ndarray, values: np.ndarray) -> None:
+        self.write_stored_rows(folder, rows, self.as_stored(values))
 
     def write_stored_rows(self, folder: Path, rows: np.ndarray, values: np.ndarray) -> None:
         stored = np.ascontiguousarray(values, dtype=_STORED_AS[self.dtype])
@@ -119,12 +125,26 @@ def read_tensors(path: Path) -> list[StoredTensor]:
     return tensors
 
 
-def copy_gathered(source: Path, target: Path, origins: Mapping[str, np.ndarray]) -> None:
-    """Copy a file. A tensor in `origins` gets the old rows listed there, and zeros for -1."""
-    header, _ = _raw_header(source)
+def copy_gathered(
+    source: Path,
+    target: Path,
+    origins: Mapping[str, np.ndarray],
+    replaced: Mapping[str, np.ndarray] | None = None,
+) -> None:
+    """Copy a file. A tensor in `origins` gets the old rows listed there, and zeros for -1.
+
+    One in `replaced` gets those values, and is left out if there are none.
+    """
+    (header, _), replaced = _raw_header(source), replaced or {}
     tensors, end = sorted(read_tensors(source), key=lambda t: (t.start, t.size)), 0
     for old in tensors:
         new = old.with_rows(len(origins[old.name])) if old.name in origins else old
+        if old.name in replaced:
+            values = old.as_stored(replaced[old.name])
+            new = replace(old, shape=values.shape, size=values.nbytes)
+        if old.name in replaced and not new.size:
+            del header[old.name]
+            continue
         header[old.name] |= {"shape": new.shape, "data_offsets": [end, end + new.size]}
         end += new.size
     with source.open("rb") as file, target.open("wb") as copy:
@@ -132,8 +152,10 @@ def copy_gathered(source: Path, target: Path, origins: Mapping[str, np.ndarray])
         for tensor in tensors:
             if tensor.name in origins:
                 copy.writelines(_gathered(tensor, source.parent, origins[tensor.name]))
-                continue
-            copy.writelines(_chunks(file, tensor.start, tensor.size))
+            elif tensor.name in replaced:
+                copy.write(tensor.as_stored(replaced[tensor.name]).tobytes())
+            else:
+                copy.writelines(_chunks(file, tensor.start, tensor.size))
 
 
 def copy_with_twin(source: Path, target: Path, name: str, twin: str) -> None:

@@ -14,6 +14,7 @@ from tokengraft.files import OutputFolder, write_files
 from tokengraft.formats.changes import CHANGES, Changes
 from tokengraft.formats.checkpoint import Checkpoint, open_checkpoint, preview_checkpoint
 from tokengraft.formats.loading import LoadedTokenizer
+from tokengraft.model.carrying import AdaptedModel
 from tokengraft.model.companions import RUN_FILES, copy_files, sort_companions
 from tokengraft.model.embedding import (
     check_host_model,
@@ -42,6 +43,7 @@ class Embed:
     method: str = "weighted"
     repaired: bool = False  # whether `repair` made the tokenizer
     host: LoadedTokenizer | None = None  # the model's tokenizer, if the caller has read it already
+    healed: AdaptedModel | None = None  # another member of its family, whose rows are carried
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,7 @@ def _embed(
         host = check_host_model(step.model, own, changes.host_fingerprint, changes.fingerprint)
         plan = plan_embedding(host, tokenizer.vocabulary, changes, step.repaired)
     check_space(step.model, output, plan.growth)
-    return write_embedded(plan, step.method, folder, output, progress)
+    return write_embedded(plan, step.method, folder, output, progress, step.healed)
 
 
 def _heal(

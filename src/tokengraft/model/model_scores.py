@@ -1,50 +1,171 @@
-"""The models of `compare --models`, scored one after another."""
+"""The models of `compare --models`, scored one after another. Only one is in memory at a time."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import torch
 
 from tokengraft.errors import InputError
 from tokengraft.formats.checkpoint import Checkpoint
 from tokengraft.formats.loading import LoadedTokenizer
 from tokengraft.model.kinds import model_kind
-from tokengraft.progress import Progress
-from tokengraft.results import EncoderScore, ModelScore
+from tokengraft.model.layout.description import untested_type_warnings
+from tokengraft.model.line_groups import by_kind, line_kinds
+from tokengraft.model.memory import release_memory
+from tokengraft.model.scoring import score_model
+from tokengraft.model.similarity import Vectors, encoder_scores, line_vectors, nearest_lines
+from tokengraft.model.tasks.answers import Answer, task_score
+from tokengraft.model.tasks.chat import replies
+from tokengraft.model.tasks.classifiers import classifier_task, classify
+from tokengraft.model.tasks.prompts import PROMPTS, PROMPTS_NAME
+from tokengraft.model.torch_loading import load_auto_tokenizer, load_model, pick_device, running
+from tokengraft.progress import Advance, Progress
+from tokengraft.results import EncoderScore, ModelScore, TaskScore
+
+Texts = Mapping[str, Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Exam:
+    """What every model is given."""
+
+    texts: Texts
+    prompts: Texts  # the user's
+    lines: int  # how many of each are used
+    device: str | None
+    bias: float
+
+
+@dataclass
+class Scores:
+    models: list[ModelScore] = field(default_factory=list)
+    encoders: list[EncoderScore] = field(default_factory=list)
+    tasks: list[TaskScore] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 def score_models(
     checkpoints: Sequence[Checkpoint],
     tokenizers: Sequence[LoadedTokenizer],
-    texts: Mapping[str, Sequence[str]],
-    lines: int,
-    device: str | None,
-    bias: float,
+    exam: Exam,
     progress: Progress,
-) -> tuple[list[ModelScore], list[EncoderScore]]:
-    from tokengraft.model.memory import release_memory
-    from tokengraft.model.scoring import score_model
-    from tokengraft.model.similarity import Vectors, encoder_scores, line_vectors
-    from tokengraft.model.torch_loading import pick_device, running
+) -> Scores:
+    _check_one_kind(checkpoints)
+    is_causal = model_kind(checkpoints[0]) == "causal"
+    prompts = _prompts(exam, tokenizers, is_causal)
+    examiner = _Examiner(exam, prompts, tokenizers[0], pick_device(exam.device))
+    tasks = set(map(classifier_task, checkpoints))
+    if len(tasks) > 1:
+        examiner.scores.warnings.append("The models have different heads, so no task is compared.")
+    for preview, tokenizer in zip(checkpoints, tokenizers, strict=True):
+        release_memory(examiner.device)
+        checkpoint = preview.with_weights()
+        examiner.scores.warnings += untested_type_warnings(checkpoint)
+        with (
+            progress.stage("score model", len(exam.texts)) as advance,
+            running(checkpoint, examiner.device),
+        ):
+            if is_causal:
+                examiner.score_writer(checkpoint, tokenizer, advance)
+            else:
+                examiner.score_encoder(checkpoint, tokenizer, len(tasks) == 1, advance)
+    return examiner.scores
 
+
+def _check_one_kind(checkpoints: Sequence[Checkpoint]) -> None:
     causal = [each.name for each in checkpoints if model_kind(each) == "causal"]
-    if others := causal and [each.name for each in checkpoints if each.name not in causal]:
+    others = [each.name for each in checkpoints if each.name not in causal]
+    if causal and others:
         raise InputError(
             f"{others[0]} is not a causal language model, and {causal[0]} is. Compare models of "
             "one kind."
         )
-    heads, place = {name: content[:lines] for name, content in texts.items()}, pick_device(device)
-    scores, encoders, first = list[ModelScore](), list[EncoderScore](), Vectors()
-    for preview, tokenizer in zip(checkpoints, tokenizers, strict=True):
-        release_memory(place)
-        checkpoint = preview.with_weights()
-        with (
-            progress.stage("score model", len(texts)) as advance,
-            running(checkpoint, place),
-        ):
-            if causal:
-                scores += score_model(
-                    checkpoint, tokenizer, tokenizers[0], heads, place, bias, advance
-                )
+
+
+def _prompts(exam: Exam, tokenizers: Sequence[LoadedTokenizer], is_causal: bool) -> Texts:
+    """None unless all the models chat."""
+    mute = [t.name for t in tokenizers if not (is_causal and t.side_files.chat_templates)]
+    if mute and exam.prompts:
+        raise InputError(
+            f"--prompts is for chat models, and {mute[0]} has no chat template. Drop it."
+        )
+    prompts = {} if mute else exam.prompts or {PROMPTS_NAME: PROMPTS}
+    return {name: lines[: exam.lines] for name, lines in prompts.items()}
+
+
+class _Examiner:
+    """Keeps the first model's answers, and scores each later model against them."""
+
+    def __init__(
+        self, exam: Exam, prompts: Texts, first: LoadedTokenizer, device: torch.device
+    ) -> None:
+        self.scores, self.device = Scores(), device
+        self._exam, self._prompts, self._first = exam, prompts, first
+        self._texts = {name: lines[: exam.lines] for name, lines in exam.texts.items()}
+        self._first_bits: dict[str, list[float]] = {}
+        self._first_vectors: Vectors = {}
+        self._first_answers: dict[str, list[Answer]] = {}
+
+    def score_writer(
+        self, checkpoint: Checkpoint, tokenizer: LoadedTokenizer, advance: Advance
+    ) -> None:
+        model, bias = load_model(checkpoint, self.device, exact=True), self._exam.bias
+        scored = score_model(model, checkpoint.name, tokenizer, self._first, self._texts, bias)
+        for score, bits in scored:
+            lines = self._texts[score.text]
+            if first_bits := self._first_bits.get(score.text):
+                kinds = line_kinds(lines, self._first, tokenizer)
+                sizes = [len(line.encode()) for line in lines]
+                score = replace(score, groups=by_kind(kinds, bits, first_bits, sizes))
+            self._first_bits.setdefault(score.text, bits)
+            self.scores.models.append(score)
+            advance(1)
+        if self._prompts:
+            chatter = load_auto_tokenizer(checkpoint)
+            answers = {name: replies(model, chatter, x) for name, x in self._prompts.items()}
+            self._compare("chat", checkpoint, tokenizer, self._prompts, answers)
+
+    def score_encoder(
+        self, checkpoint: Checkpoint, tokenizer: LoadedTokenizer, has_task: bool, advance: Advance
+    ) -> None:
+        vectors = line_vectors(checkpoint, tokenizer, self._texts, self.device, advance)
+        is_first = not self._first_vectors
+        first = self._first_vectors = self._first_vectors or vectors
+        lengths = {name: len(lines) for name, lines in self._exam.texts.items()}
+        for score in encoder_scores(checkpoint.name, vectors, first, lengths):
+            if not is_first and score.cosine is not None:
+                kinds = line_kinds(self._texts[score.text], self._first, tokenizer)
+                cosines = (vectors[score.text] * first[score.text]).sum(1).tolist()
+                score = replace(score, groups=by_kind(kinds, cosines))
+            self.scores.encoders.append(score)
+        if not has_task:
+            return
+        if task := classifier_task(checkpoint):
+            release_memory(self.device)
+            answers = classify(checkpoint, self._texts, self.device)
+        else:
+            task, answers = "search", {}
+            for name, lines in self._texts.items():
+                if len(lines) > 1 and vectors[name].shape == first[name].shape:
+                    found = nearest_lines(vectors[name], first[name])
+                    answers[name] = [Answer(lines[row], lines[row]) for row in found]
+        self._compare(task, checkpoint, tokenizer, self._texts, answers)
+
+    def _compare(
+        self,
+        task: str,
+        checkpoint: Checkpoint,
+        tokenizer: LoadedTokenizer,
+        texts: Texts,
+        answers: Mapping[str, list[Answer]],
+    ) -> None:
+        for name, own in answers.items():
+            first = self._first_answers.setdefault(name, own)
+            if first is own:
                 continue
-            vectors = line_vectors(checkpoint, tokenizer, heads, place, advance)
-        first, lengths = first or vectors, {name: len(content) for name, content in texts.items()}
-        encoders += encoder_scores(checkpoint.name, vectors, first, lengths)
-    return scores, encoders
+            lines = texts[name]
+            # A pruned token changes a reply also where only the first model's answer used it.
+            seen = [f"{x}\n{a.shown}" for x, a in zip(lines, first, strict=True)]
+            kinds = line_kinds(seen if task == "chat" else lines, self._first, tokenizer)
+            score = task_score(checkpoint.name, name, task, lines, kinds, first, own)
+            self.scores.tasks.append(score)

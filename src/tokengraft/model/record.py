@@ -38,7 +38,7 @@ def job_name(*arguments: object) -> str:
 
 
 def is_healed(folder: Path) -> bool:
-    if "healed_by" in read_embedding(folder):
+    if {"healed_by", "carried_from"} & read_embedding(folder).keys():
         return True
     # Before release 0.3.0, only the command's own records showed it.
     with suppress(InputError):

@@ -8,11 +8,9 @@ from typing import Any
 
 import torch
 
-from tokengraft.formats.checkpoint import Checkpoint
 from tokengraft.formats.loading import LoadedTokenizer
 from tokengraft.model.framing import leading_id
-from tokengraft.model.torch_loading import load_model, longest_context
-from tokengraft.progress import Advance
+from tokengraft.model.torch_loading import longest_context
 from tokengraft.results import ModelScore
 
 _PROMPTS, _BATCH = 50, 25
@@ -21,23 +19,26 @@ _SOME_SAVING = 0.02
 
 
 def score_model(
-    checkpoint: Checkpoint,
+    model: Any,
+    model_name: str,
     tokenizer: LoadedTokenizer,
     first: LoadedTokenizer,
     texts: Mapping[str, Sequence[str]],
-    device: torch.device,
     bias: float,
-    advance: Advance,
-) -> Iterator[ModelScore]:
-    """Each line is scored alone, after one leading token. A token is new if `first` lacks it."""
-    model, lead = load_model(checkpoint, device, exact=True), leading_id(tokenizer)
+) -> Iterator[tuple[ModelScore, list[float]]]:
+    """For each text, its score and each line's bits per byte.
+
+    Each line is scored alone, after one leading token. A token is new if `first` lacks it.
+    """
+    lead = leading_id(tokenizer)
     known, engine = first.vocabulary.all_ids, tokenizer.engine
     new = {index for token, index in tokenizer.vocabulary.all_ids.items() if token not in known}
     writer = _Writer(model, lead, [*new - tokenizer.vocabulary.special_ids], bias)
     for name, lines in texts.items():
         encodings = engine.encode(lines)
-        nats = sum(_nats(model, lead, ids) for ids in encodings)
-        bits_per_byte = nats / math.log(2) / sum(len(line.encode()) for line in lines)
+        bits = [_nats(model, lead, ids) / math.log(2) for ids in encodings]
+        sizes = [len(line.encode()) for line in lines]
+        bits_per_byte = sum(bits) / sum(sizes)
         tokens = sum(map(len, encodings))
         prompts = engine.encode([_start_of(line) for line in lines[:_PROMPTS]])
         written, seconds = writer.continuations(prompts)
@@ -45,8 +46,8 @@ def score_model(
         characters = max(sum(map(len, continued)), 1)
         saving = 1 - tokens / max(sum(map(len, first.engine.encode(lines))), 1)
         saved = 1 - count / max(sum(map(len, first.engine.encode(continued))), 1)
-        yield ModelScore(
-            checkpoint.name,
+        score = ModelScore(
+            model_name,
             name,
             round(bits_per_byte, 4),
             tokens,
@@ -56,7 +57,7 @@ def score_model(
             saving_realised=round(saved / saving, 3) if saving > _SOME_SAVING else None,
             samples=engine.decode([a + b for a, b in zip(prompts[:3], written, strict=False)]),
         )
-        advance(1)
+        yield score, [each / size for each, size in zip(bits, sizes, strict=True)]
 
 
 def _start_of(line: str) -> str:

@@ -18,7 +18,7 @@ from tokengraft.progress import Advance
 from tokengraft.results import EncoderScore
 
 Vectors = dict[str, Tensor]  # of length 1, a row for each line of each text
-_BATCH = 32
+_BATCH, _QUERIES = 32, 1024
 
 
 @torch.no_grad()
@@ -52,11 +52,28 @@ def encoder_scores(
 ) -> Iterator[EncoderScore]:
     """Texts of equal `lengths` count as line-aligned. Each is looked up in the last other one."""
     for name, vectors in own.items():
-        cosine = found = None
+        cosine = found = in_first = None
         if vectors.shape == first[name].shape:
             cosine = round((vectors * first[name]).sum(1).mean().item(), 4)
+            in_first = _share_found(vectors, first[name])
         aligned = [other for other in own if other != name and lengths[other] == lengths[name] > 1]
         if other := next(reversed(aligned), None):
             nearest = torch.cat([(part @ own[other].T).argmax(1) for part in vectors.split(1024)])
             found = round((nearest == torch.arange(len(vectors))).float().mean().item(), 4)
-        yield EncoderScore(model, name, cosine, found, other)
+        yield EncoderScore(model, name, cosine, found, other, in_first)
+
+
+def nearest_lines(queries: Tensor, index: Tensor) -> list[int]:
+    """For each line, the other line that a search with its vector finds first in `index`."""
+    found = []
+    for start in range(0, len(queries), _QUERIES):
+        scores = queries[start : start + _QUERIES] @ index.T
+        scores.diagonal(start).fill_(-torch.inf)
+        found += scores.argmax(1).tolist()
+    return found
+
+
+def _share_found(queries: Tensor, index: Tensor) -> float:
+    """The share of lines whose own vector in `index` is the nearest, or as near as any."""
+    best = torch.cat([(part @ index.T).amax(1) for part in queries.split(_QUERIES)])
+    return round(((queries * index).sum(1) >= best - 1e-5).float().mean().item(), 4)

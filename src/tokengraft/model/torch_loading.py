@@ -140,6 +140,12 @@ def _from_files(checkpoint: Checkpoint, dtype: torch.dtype, model_class: Any) ->
     return model.eval().requires_grad_(False)
 
 
+def load_auto_tokenizer(checkpoint: Checkpoint) -> Any:
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=False)
+
+
 def longest_context(model: Any) -> int:
     config = model.config.get_text_config()
     for key in ("max_position_embeddings", "max_target_positions"):

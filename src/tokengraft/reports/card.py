@@ -22,8 +22,11 @@ def redo_notice(report: AdaptReport) -> str:
     if report.size < report.host_size:
         why = "the ids have closed up, as `id_map` in changes.json says"
     else:
-        why = "they load with no error, since no id has moved"
-    return f"Token caches, LoRA adapters and draft models made for the host must be redone: {why}."
+        why = "old ids load with no error, and some mean other tokens now"
+    return (
+        f"Tokenized data must be made again from its text: {why}. Pass the host's fine-tunes, "
+        "adapters and draft models through `tokengraft embed`."
+    )
 
 
 def purpose(report: AdaptReport) -> str:

@@ -7,6 +7,7 @@ from tokengraft.reports.audit_verdict import audits_table, dead_share_table, mai
 from tokengraft.reports.charts import bar_chart
 from tokengraft.reports.inspection_tables import audit_tables, comparison_tables, make_up_table
 from tokengraft.reports.pages import MOST_SCRIPTS, change_chart, render_page, short_name
+from tokengraft.reports.task_tables import task_advice
 from tokengraft.results import AuditReport, Audits, Comparison
 
 
@@ -55,6 +56,7 @@ def comparison_page(report: Comparison) -> str:
     return render_page(
         f"{first} against {', '.join(others)}",
         warnings=report.warnings,
+        notes=list(task_advice(report)),
         charts=[change_chart(f"{name}: change in tokens", texts) for name, texts in pairs],
         samples=report.samples,
         tables=comparison_tables(report),

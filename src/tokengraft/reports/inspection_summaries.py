@@ -17,6 +17,7 @@ from tokengraft.reports.inspection_tables import (
     make_up_table,
 )
 from tokengraft.reports.summary_parts import Parts, sample_parts, summary
+from tokengraft.reports.task_tables import task_advice
 from tokengraft.unicode.display import visible
 
 _PER_REASON = 5
@@ -96,6 +97,7 @@ def _(report: results.Comparison) -> Parts:
     yield from comparison_tables(report)
     for sample in report.samples[:1]:
         yield from sample_parts(sample)
+    yield from task_advice(report)
 
 
 @summary.register

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from tokengraft.reports.tables import Table, percent, quoted_list, text_table
+from tokengraft.reports.task_tables import task_tables
 from tokengraft.results import AuditReport, Comparison, Finding
 
 
@@ -88,7 +89,14 @@ def comparison_tables(report: Comparison) -> list[Table]:
         for m in report.models
     ]
     encoders = [
-        (e.model, e.text, shown(e.cosine, ".4f"), shown(e.found, ".1%"), e.found_in or "")
+        (
+            e.model,
+            e.text,
+            shown(e.cosine, ".4f"),
+            shown(e.found_in_first, ".1%"),
+            shown(e.found, ".1%"),
+            e.found_in or "",
+        )
         for e in report.encoders
     ]
     return [
@@ -110,8 +118,9 @@ def comparison_tables(report: Comparison) -> list[Table]:
         ),
         Table(
             "Encoders",
-            ("model", "text", "cosine to the first", "lines found", "in"),
+            ("model", "text", "cosine to the first", "found in its index", "lines found", "in"),
             encoders,
-            (0, 1, 4),
+            (0, 1, 5),
         ),
+        *task_tables(report),
     ]

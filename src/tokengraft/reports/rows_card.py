@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from tokengraft.results import EmbedReport, HealReport
 
@@ -27,7 +27,33 @@ def card_with_rows(card: str, report: EmbedReport | HealReport) -> str:
     return f"{_SECTION.sub('', card).rstrip()}\n\n{start}\n\n{' '.join(said)}\n"
 
 
+def adapter_sentences(report: EmbedReport) -> Iterator[str]:
+    yield f"This is a PEFT adapter: {'; '.join(report.adapter_kinds or ['nothing for any token'])}."
+    if not report.adapter_changed:
+        yield "Nothing in it had to change, since it holds nothing for an id that did."
+    elif report.rows:
+        yield f"Its tables follow the new ids, with new entries for {report.rows:,} tokens."
+    else:
+        yield "Its list of trained tokens follows the new ids, without those that were pruned."
+
+
+def carried_sentence(report: EmbedReport) -> str:
+    head = " It has a head of its own now, as that model has." if report.untied else ""
+    source = PurePath(report.carried_from or "").name
+    return (
+        f"The {report.rows:,} new rows carry the healing of {source}, "
+        f"whose other rows are like this model's (a mean cosine of {report.likeness:.2f}).{head}"
+    )
+
+
 def _embedded(report: EmbedReport) -> Iterator[str]:
+    if report.adapter_kinds is not None:
+        yield from adapter_sentences(report)
+        return
+    if report.carried_from:
+        yield carried_sentence(report)
+        yield "`embedding.json` lists them. The layers are this model's own."
+        return
     if report.matrix_rows != report.host_matrix_rows:
         yield f"The embedding has {report.matrix_rows:,} rows, and had {report.host_matrix_rows:,}."
     if report.rows:

@@ -135,6 +135,38 @@ class Lineage:
 
 
 @dataclass(frozen=True)
+class LineGroup:
+    """A figure on some of a text's lines, by what the change of tokenizer did to them."""
+
+    name: str  # "kept their ids", "used a pruned token" or "use a new token"
+    lines: int
+    value: float
+    first_value: float | None = None  # the first model's, on the same lines
+
+
+@dataclass(frozen=True)
+class Difference:
+    line: str
+    first: str  # the first model's answer
+    own: str
+
+
+@dataclass(frozen=True)
+class TaskScore:
+    """How often a model gives the first model's answer."""
+
+    model: str
+    text: str
+    task: str  # label, entities, chat or search
+    agreement: float  # the share of lines
+    lines: int
+    groups: list[LineGroup]
+    differences: list[Difference]  # a few
+    stopped: float | None = None  # the share of replies that end by themselves
+    first_stopped: float | None = None
+
+
+@dataclass(frozen=True)
 class ModelScore:
     model: str
     text: str
@@ -145,6 +177,7 @@ class ModelScore:
     new_token_share: float = 0.0
     saving_realised: float | None = None  # as a share of the tokenizer's saving on the text
     samples: list[str] = field(default_factory=list)
+    groups: list[LineGroup] = field(default_factory=list)  # of bits per byte
 
 
 @dataclass(frozen=True)
@@ -154,6 +187,8 @@ class EncoderScore:
     cosine: float | None  # the mean, to the first model's vector for the same line
     found: float | None  # the share of lines whose own is the nearest of `found_in`
     found_in: str | None
+    found_in_first: float | None = None  # the same, among the first model's vectors of this text
+    groups: list[LineGroup] = field(default_factory=list)  # of the cosine
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -166,6 +201,7 @@ class Comparison(Report):
     samples: list[Sample]
     models: list[ModelScore]
     encoders: list[EncoderScore] = field(default_factory=list)
+    tasks: list[TaskScore] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)

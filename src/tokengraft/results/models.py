@@ -19,6 +19,12 @@ class EmbedReport(Report):
     left_out: list[str] = field(default_factory=list)  # files that the vocabulary outdates
     revived_rows: int = 0  # of `rows`, those of tokens that the host held but never produced
     kept_rows: int = 0  # of those, the ones that look trained, and so are the host's
+    model_kind: str | None = None  # causal, encoder or encoder-decoder
+    carried_from: str | None = None  # the healed model whose rows it got
+    likeness: float | None = None  # the mean cosine between the two models' surviving rows
+    untied: bool = False  # it got a head of its own, since the healed model has one
+    adapter_kinds: list[str] | None = None  # for a PEFT adapter: what it consists of
+    adapter_changed: bool | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

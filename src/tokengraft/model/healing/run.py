@@ -18,7 +18,7 @@ from tokengraft.model.healing.held_out import HeldOut
 from tokengraft.model.healing.identity import identities
 from tokengraft.model.healing.job import Heal, Job, plan_job
 from tokengraft.model.healing.rows import Rows, digest_of_rows
-from tokengraft.model.healing.saving import find_destinations, untying_warnings, write_rows
+from tokengraft.model.healing.saving import find_destinations, write_rows
 from tokengraft.model.healing.state import Run, SavedState, state_paths
 from tokengraft.model.healing.text import training_lines
 from tokengraft.model.healing.training import Training
@@ -29,6 +29,7 @@ from tokengraft.model.network import Network
 from tokengraft.model.pooling import pooling_of
 from tokengraft.model.record import read_embedding, write_embedding
 from tokengraft.model.torch_loading import load_model, longest_context, pick_device, running
+from tokengraft.model.untying import untying_warnings
 from tokengraft.progress import Progress
 from tokengraft.results import HealReport
 
@@ -70,7 +71,7 @@ def heal_folder(
     release_memory(device)  # so that the second load takes the place of the first
     with progress.stage("check weights"):
         saved_loss = _check_saved(checkpoint, job, trained, device, output)
-    _update_record(checkpoint.folder, job, step, is_changed=bool(trained.run.kept))
+    _update_record(checkpoint.folder, job, step, bool(trained.run.kept), trained.untied)
     return _report(job, trained, saved_loss, output, str(device))
 
 
@@ -159,8 +160,10 @@ def _check_saved(
     )
 
 
-def _update_record(folder: Path, job: Job, step: Heal, is_changed: bool) -> None:
+def _update_record(folder: Path, job: Job, step: Heal, is_changed: bool, is_untied: bool) -> None:
     record = read_embedding(folder)
+    if is_untied:
+        record["untied"] = True
     survivors = {*record.get("healed_survivor_ids", ()), *(job.pieces if is_changed else ())}
     if survivors := survivors.difference(record["changed_ids"]):
         record["healed_survivor_ids"] = sorted(survivors)

@@ -1,6 +1,5 @@
 """Putting healed rows into a copy of the checkpoint's files."""
 
-import copy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,12 +9,9 @@ import torch
 from torch import nn
 
 from tokengraft.errors import InputError
-from tokengraft.files import dump_json, read_json, write_files
-from tokengraft.formats.checkpoint import INDEX_ENDING, Checkpoint
+from tokengraft.formats.checkpoint import Checkpoint
 from tokengraft.formats.safetensors_file import (
-    MAX_HEADER_BYTES,
     StoredTensor,
-    copy_with_twin,
     read_tensors,
 )
 from tokengraft.model.halved import Halved, as_stored
@@ -24,10 +20,9 @@ from tokengraft.model.kinds import architecture
 from tokengraft.model.layout import Layout, Role, built, is_copy
 from tokengraft.model.network import MAIN, Network, UnsupportedError
 from tokengraft.model.torch_loading import HALF_PRECISIONS
+from tokengraft.model.untying import add_head, untied_config, write_untied_config
 
 _BLOCK_ROWS = 4096
-# llama.cpp and vLLM build these families with a tied head, whatever the config says.
-_ALWAYS_TIED_ELSEWHERE = ("gemma", "paligemma", "cohere", "aya")
 
 
 @dataclass(frozen=True)
@@ -93,7 +88,7 @@ def find_destinations(
 
 
 def _check_can_untie(checkpoint: Checkpoint, model: Any, head_name: str) -> None:
-    config = built.parsed_config(_untied(checkpoint.config))
+    config = built.parsed_config(untied_config(checkpoint.config))
     if built.per_token_tensors(built.without_weights(type(model), config))[head_name].is_tied:
         raise InputError(
             f"{architecture(checkpoint)} has a tied head whatever its config says. Drop --untie."
@@ -111,18 +106,6 @@ def _stored_name(model: Any, head_name: str, found: dict[str, list[StoredTensor]
     )
 
 
-def untying_warnings(checkpoint: Checkpoint) -> list[str]:
-    config = checkpoint.config
-    types = (str(part.get("model_type")) for part in (config, config.get("text_config") or {}))
-    if not any(name.startswith(_ALWAYS_TIED_ELSEWHERE) for name in types):
-        return []
-    return [
-        f"Only transformers is sure to use the new head of {architecture(checkpoint)}. llama.cpp "
-        "and vLLM take this family's head to be tied, and ignore or refuse one of its own. To "
-        "serve the model there, heal without --untie."
-    ]
-
-
 def write_rows(
     checkpoint: Checkpoint, rows: Rows, destinations: Destinations, folder: Path
 ) -> None:
@@ -130,38 +113,13 @@ def write_rows(
     matrix_of = {t.name: name for name, stored in destinations.tensors.items() for t in stored}
     files = {tensor.file for stored in destinations.tensors.values() for tensor in stored}
     if destinations.new_head:
-        _add_head(checkpoint, destinations.tensors[MAIN][0], destinations.new_head, folder)
+        add_head(checkpoint, destinations.tensors[MAIN][0], destinations.new_head, folder)
         matrix_of[destinations.new_head] = OUTPUT
     if destinations.untied:
-        config = read_json(folder / "config.json", MAX_HEADER_BYTES)
-        write_files(folder, {"config.json": dump_json(_untied(config), 2)})
+        write_untied_config(folder)
     ids = rows.ids.cpu().numpy()
     for tensor in (tensor for file in files for tensor in read_tensors(folder / file)):
         if tensor.name in matrix_of:
             for slots in torch.arange(len(ids)).split(_BLOCK_ROWS):
                 values: np.ndarray = rows.of(matrix_of[tensor.name], slots).cpu().numpy()
                 tensor.write_rows(folder, ids[slots.numpy()], values)
-
-
-def _add_head(checkpoint: Checkpoint, embedding: StoredTensor, name: str, folder: Path) -> None:
-    """A copy of the embedding in the same shard."""
-    shard = folder / embedding.file
-    copy_with_twin(shard, shard.with_suffix(".untied"), embedding.name, name)
-    shard.with_suffix(".untied").replace(shard)
-    for file in (file for file in checkpoint.files if file.endswith(INDEX_ENDING)):
-        index = read_json(folder / file, MAX_HEADER_BYTES)
-        index["weight_map"][name] = embedding.file
-        growth = {
-            "total_size": embedding.size,
-            "total_parameters": embedding.rows * embedding.width,
-        }
-        totals = index.get("metadata") or {}
-        totals |= {key: totals[key] + more for key, more in growth.items() if key in totals}
-        write_files(folder, {file: dump_json(index, 2)})
-
-
-def _untied(config: Any) -> dict[str, Any]:
-    untied: dict[str, Any] = copy.deepcopy(dict(config))
-    for part in filter(None, (untied, untied.get("text_config"))):
-        part["tie_word_embeddings"] = False
-    return untied

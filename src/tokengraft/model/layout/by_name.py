@@ -64,6 +64,10 @@ def could_be_per_token(tensor: StoredTensor, sizes: set[int], config: Mapping[st
     return not (matching <= others and _INNER.search(tensor.name))
 
 
+def is_inner(name: str) -> bool:
+    return bool(_INNER.search(name))
+
+
 def refuse_quantized(checkpoint: Checkpoint, found: Iterable[TokenTensor]) -> None:
     """Quantized layers are copied as they are, but rows must be plain numbers."""
     quantized = [t.stored for t in found if t.role != Role.INTEGERS and not t.stored.is_float]

@@ -1,0 +1,1 @@
+"""PEFT adapters that follow a change of vocabulary. Neither torch nor PEFT is needed."""

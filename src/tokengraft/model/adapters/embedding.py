@@ -1,0 +1,146 @@
+"""`embed` on an adapter: the checks, the files and the report."""
+
+from fnmatch import fnmatch
+from functools import partial
+from pathlib import Path
+
+from tokengraft.errors import InputError
+from tokengraft.files import OutputFolder, parse_json, write_files
+from tokengraft.formats.changes import Changes
+from tokengraft.formats.checkpoint import Checkpoint, open_checkpoint
+from tokengraft.formats.loading import VOCABULARY_PATTERNS, LoadedTokenizer, load_tokenizer
+from tokengraft.model.adapters.reading import (
+    CONFIG,
+    Adapter,
+    Kind,
+    check_fits,
+    other_base,
+    read_adapter,
+)
+from tokengraft.model.adapters.writing import AdapterMove
+from tokengraft.model.carrying import AdaptedModel, Carry
+from tokengraft.model.companions import CARD, carry_over
+from tokengraft.model.embedding import check_space, open_adapted
+from tokengraft.model.family import for_member, host_tokens
+from tokengraft.model.kinds import kind_of
+from tokengraft.model.layout import Role, least_rows
+from tokengraft.model.record import read_embedding, write_embedding
+from tokengraft.results import EmbedReport
+from tokengraft.vocab import Vocabulary
+
+
+def embed_adapter(
+    checkpoint: Checkpoint,
+    tokenizer: LoadedTokenizer,
+    changes: Changes,
+    model: AdaptedModel | None,
+    method: str,
+    staged: Path,
+    target: OutputFolder,
+) -> EmbedReport:
+    """`tokenizer` is the adapted one, and `model` its weights if it has any."""
+    if read_embedding(checkpoint.folder).get("fingerprint") not in (None, changes.host_fingerprint):
+        raise InputError(
+            f"{checkpoint.name} is an adapter that has been embedded already. Start from the "
+            "original."
+        )
+    host, warnings = host_tokens(tokenizer, changes), list[str]()
+    known = model.layout.tensors if model else []
+    adapter = read_adapter(checkpoint, least_rows(host), known)
+    has_tokenizer = any(fnmatch(n, p) for n in checkpoint.listing for p in VOCABULARY_PATTERNS)
+    if has_tokenizer:
+        own = load_tokenizer(checkpoint.folder)
+        files, warnings = for_member(own, tokenizer, changes)
+        write_files(staged, files)
+        its_tokenizer, its_changes = open_adapted(staged)
+        _check_same_new_ids(adapter, changes, its_changes)
+        host, tokenizer, changes = own.vocabulary, its_tokenizer, its_changes
+    if model:
+        warnings += _check_base(adapter, model, host, changes, has_tokenizer)
+    else:
+        warnings.append(
+            "The adapted tokenizer came without its model, so the adapter's base could not be "
+            f"checked, and {CONFIG} names none. Load it on a base that `embed` wrote."
+        )
+    check_space(checkpoint, target.path)
+
+    changed = AdapterMove(adapter, host, tokenizer.vocabulary, changes, model, method).write(staged)
+    cards = [CARD] if CARD in checkpoint.listing else []
+    checkpoint.fetch(cards)
+    carry_over(checkpoint, cards, staged)
+    record = {"host_fingerprint": changes.host_fingerprint, "fingerprint": changes.fingerprint}
+    write_embedding(
+        staged, {**record, "method": method, "changed_ids": sorted(changes.needing_rows)}
+    )
+    others = [n for n in checkpoint.listing if n not in cards and not n.startswith(".")]
+    return EmbedReport(
+        output=target.path,
+        fingerprint=changes.fingerprint,
+        method=method,
+        rows=len(changes.needing_rows) if any(t.kind != Kind.TOKENS for t in adapter.tables) else 0,
+        tensors=changed,
+        left_out=[name for name in others if not (staged / name).exists()],
+        model_kind=kind_of(model.checkpoint) if model else None,
+        adapter_kinds=adapter.kinds,
+        adapter_changed=bool(changed) or _has_other_ids(adapter, staged),
+        warnings=warnings,
+    )
+
+
+def _has_other_ids(adapter: Adapter, staged: Path) -> bool:
+    config = parse_json((staged / CONFIG).read_bytes(), CONFIG)
+    ignored = ("base_model_name_or_path", "revision")
+    return any(config[key] != value for key, value in adapter.config.items() if key not in ignored)
+
+
+def _check_same_new_ids(adapter: Adapter, of_model: Changes, of_adapter: Changes) -> None:
+    if of_model.pieces.keys() != of_adapter.pieces.keys():
+        raise InputError(
+            f"{adapter.checkpoint.name} is an adapter whose own added tokens have ids that the "
+            "adapted model gives to new ones. Adapt with the adapter's folder as the host, or "
+            "without `size`."
+        )
+
+
+def _check_base(
+    adapter: Adapter, model: AdaptedModel, host: Vocabulary, changes: Changes, has_tokenizer: bool
+) -> list[str]:
+    """Refuses an adapter that cannot give on `model` what it gave on its base. Returns warnings."""
+    check_fits(adapter, model.checkpoint)
+    name, record = model.checkpoint.name, model.record
+    for table in adapter.tables:
+        has_other_rows = table.kind != Kind.TOKENS and table.stands_for.role == Role.INPUT
+        has_other_rows &= table.tokens != record.get("host_rows", table.tokens)
+        if has_other_rows and changes.size and not has_tokenizer:
+            reason = f"it has rows for {table.tokens:,} tokens, and no tokenizer that says which"
+            raise other_base(adapter, name, reason)
+    follows_tying = adapter.config.get("ensure_weight_tying") or Kind.TOKENS.value in adapter.kinds
+    if record.get("untied") and follows_tying:
+        raise InputError(
+            f"{adapter.checkpoint.name} is an adapter that changes a tied head along with the "
+            f"embedding, and {name} was untied. Heal without --untie, or merge the adapter into "
+            "its base and embed that."
+        )
+    base = str(adapter.config.get("base_model_name_or_path") or "")
+    if base and any(Path(base).glob("model*.safetensors")):
+        _check_local_base(adapter, open_checkpoint(base), model, host)
+    if base and Path(base).name != record.get("host_model", Path(base).name):
+        return [
+            f"The adapter was trained on {Path(base).name}, and {name} was made from "
+            f"{record['host_model']}. It fits, but gives the same logits only on its own base."
+        ]
+    return []
+
+
+def _check_local_base(
+    adapter: Adapter, base: Checkpoint, model: AdaptedModel, host: Vocabulary
+) -> None:
+    """The base that an adapter names is at hand, so its rows can be compared."""
+    own = base.tensors.get(model.layout.embedding.name)
+    if own is None or read_embedding(base.folder).get("fingerprint") == model.changes.fingerprint:
+        return
+    carry = Carry(model, base.name, host, model.vocabulary)
+    try:
+        carry.fit(own.name, partial(own.read_rows, base.folder), own.rows, model.layout.embedding)
+    except InputError:
+        raise other_base(adapter, model.checkpoint.name, "their embeddings differ") from None

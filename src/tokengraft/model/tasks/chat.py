@@ -1,0 +1,50 @@
+"""A chat model's greedy replies, through its own chat template."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from tokengraft.model.tasks.answers import Answer
+from tokengraft.model.torch_loading import longest_context
+
+_MOST_TOKENS, _BATCH = 128, 16
+
+
+def replies(model: Any, tokenizer: Any, prompts: Sequence[str]) -> list[Answer]:
+    context = longest_context(model)
+    most = min(_MOST_TOKENS, context // 2)
+    rows = [_chat_ids(tokenizer, prompt)[most - context :] for prompt in prompts]
+    configured = model.generation_config.eos_token_id
+    ends = [*(configured if isinstance(configured, list) else [configured]), tokenizer.eos_token_id]
+    ends = [token for token in ends if token is not None]
+    answers = []
+    for start in range(0, len(rows), _BATCH):
+        for written in _generate(model, rows[start : start + _BATCH], ends, most):
+            length = next((n for n, token in enumerate(written) if token in ends), len(written))
+            text = tokenizer.decode(written[:length]).rstrip("\ufffd")
+            answers.append(Answer(text, text, stopped=length < len(written)))
+    return answers
+
+
+def _chat_ids(tokenizer: Any, prompt: str) -> list[int]:
+    chat = [{"role": "user", "content": prompt}]
+    text = tokenizer.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
+    return list(tokenizer.encode(text, add_special_tokens=False))
+
+
+def _generate(model: Any, rows: Sequence[list[int]], ends: list[int], most: int) -> list[list[int]]:
+    longest = max(map(len, rows))
+    ids = torch.tensor([[-1] * (longest - len(row)) + row for row in rows], device=model.device)
+    output = model.generate(
+        ids.clamp(min=0),
+        attention_mask=(ids >= 0).long(),
+        do_sample=False,
+        num_beams=1,
+        repetition_penalty=1.0,
+        max_new_tokens=most,
+        max_length=None,
+        eos_token_id=ends or None,
+        pad_token_id=ends[0] if ends else 0,
+    )
+    return list(output[:, longest:].tolist())

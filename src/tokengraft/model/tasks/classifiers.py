@@ -1,0 +1,63 @@
+"""A classifier's labels and a tagger's entities, as transformers' own pipelines give them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+import transformers
+
+from tokengraft.formats.checkpoint import Checkpoint
+from tokengraft.model.kinds import class_names
+from tokengraft.model.tasks.answers import Answer
+from tokengraft.model.torch_loading import load_auto_tokenizer, load_model, longest_context
+
+_TASKS = {"ForSequenceClassification": "label", "ForTokenClassification": "entities"}
+_LIKELY = 0.5
+
+
+def classifier_task(checkpoint: Checkpoint) -> str | None:
+    """None for a model that is no classifier, or that gives one score and no label."""
+    name = class_names(checkpoint)
+    has_one_score = len(checkpoint.config.get("id2label") or "ab") < 2
+    if has_one_score or checkpoint.config.get("problem_type") == "regression":
+        return None
+    return next((task for end, task in _TASKS.items() if name.endswith(end)), None)
+
+
+def classify(
+    checkpoint: Checkpoint, texts: Mapping[str, Sequence[str]], device: torch.device
+) -> dict[str, list[Answer]]:
+    model_class = getattr(transformers, class_names(checkpoint).split()[-1])
+    model = load_model(checkpoint, device, exact=True, model_class=model_class)
+    tokenizer = load_auto_tokenizer(checkpoint)
+    context = longest_context(model)
+    if tokenizer.model_max_length > context:
+        tokenizer.model_max_length = context - 2  # some count their positions from 2
+    answer = _labeller if classifier_task(checkpoint) == "label" else _tagger
+    of_line = answer({"model": model, "tokenizer": tokenizer, "device": device})
+    return {name: list(map(of_line, lines)) for name, lines in texts.items()}
+
+
+def _labeller(parts: dict[str, Any]) -> Callable[[str], Answer]:
+    run = transformers.pipeline("text-classification", top_k=None, truncation=True, **parts)
+    takes_several = parts["model"].config.problem_type == "multi_label_classification"
+
+    def label(line: str) -> Answer:
+        (ranked,) = run([line])
+        chosen = (
+            [each for each in ranked if each["score"] > _LIKELY] if takes_several else ranked[:1]
+        )
+        labels = sorted(each["label"] for each in chosen)
+        return Answer(labels, ", ".join(labels))
+
+    return label
+
+
+def _tagger(parts: dict[str, Any]) -> Callable[[str], Answer]:
+    run = transformers.pipeline("token-classification", aggregation_strategy="simple", **parts)
+
+    def entities(line: str) -> Answer:
+        spans = [(each["entity_group"], each["start"], each["end"]) for each in run(line)]
+        return Answer(spans, ", ".join(f"{line[a:b]} ({kind})" for kind, a, b in spans))
+
+    return entities
