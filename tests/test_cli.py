@@ -46,7 +46,10 @@ def test_a_session_from_init_to_export(cli, small_host, corpus, tmp_path, monkey
         for part in ("Tokens per script", "corpus.txt", "Built-in probe", "Fewer tokens")
     )
     for command, expected in (
-        (["audit", "new", "--text", corpus, "--corpus", corpus], "0 dead tokens"),
+        (
+            ["audit", "new", "--text", corpus, "--corpus", corpus],
+            "none of its 1,100 tokens is dead",
+        ),
         (["compare", host, "new", "--text", corpus, "--csv", "c.csv"], "Lineage"),
         (["repair", "new"], "0 of 0 dead tokens revived"),
         (["count", corpus, "--limit", "5KB", "-o", "c.parquet"], "distinct"),

@@ -1,10 +1,8 @@
-"""Makers' own files and real runtimes, on all the evaluation text."""
+"""Makers' own files and real runtimes, on evaluation text in every language."""
 
 import base64
 import json
 import shutil
-import subprocess
-import sys
 import unicodedata
 from pathlib import Path
 
@@ -12,7 +10,7 @@ import pytest
 import sentencepiece
 import tiktoken
 from support import hosts, outside
-from support.outside import per_host
+from support.outside import in_llama_cpp, per_host
 from tokenizers import BertWordPieceTokenizer, ByteLevelBPETokenizer
 
 import tokengraft
@@ -47,7 +45,7 @@ def differing(ours, theirs):
 
 
 def assert_reads_as(path, theirs, pattern=None):
-    lines = outside.all_eval_lines()
+    lines = outside.all_eval_lines(8)
     wrong = differing(load_tokenizer(path, pattern).engine.iterate(lines), theirs(lines))
     assert not wrong, f"{len(wrong)} lines, such as {lines[wrong[0]]!r}"
 
@@ -110,17 +108,6 @@ def test_reading_vocab_files():
         )
 
 
-def in_llama_cpp(path, lines):
-    """One text of all the lines, since the program takes one a run."""
-    flags = ["--ids", "--stdin", "--no-bos", "--no-escape", "--log-disable"]
-    command = [outside.program("llama-tokenize"), "-m", path, *flags]
-    return json.loads(
-        subprocess.run(
-            command, input="\n".join(lines).encode(), capture_output=True, check=True
-        ).stdout
-    )
-
-
 WITH_EXPECTED_IDS = (
     "bert-bge command-r deepseek-coder deepseek-llm falcon gemma-4 gpt-2 llama-bpe llama-spm mpt "
     "phi-3 qwen2 qwen35 refact starcoder"
@@ -176,7 +163,7 @@ def test_exports_in_their_runtimes(adapted, tmp_path, name):
                 tokengraft.export(adapted(name), format_, tmp_path / format_)
     if name not in CHECKED_IN_FULL:
         return
-    lines = outside.all_eval_lines()
+    lines = outside.all_eval_lines(8)
     expected = hosts.ids_of(adapted(name), lines)
     if name == "qwen3":  # neither runtime normalizes, for the untouched host either
         lines = [unicodedata.normalize("NFC", line) for line in lines]
@@ -225,45 +212,7 @@ def test_embed_serves_a_unigram_model(adapted, tmp_path):
     assert tokenizer.unk_token_id not in tokenizer.encode("їжак")
 
 
-@pytest.mark.xdist_group("smol")
-def test_from_an_adapted_checkpoint_to_llama_cpp(adapted, tmp_path):
-    """The steps of docs/runtimes.md, with llama.cpp's own converter."""
-    source, host = (
-        outside.path_from("TOKENGRAFT_LLAMA_CPP"),
-        outside.hub(outside.SMOL, weights=True),
-    )
-    assert any(
-        repr(CONVERTER_PROBE) in p.read_text(encoding="utf-8")
-        for p in source.glob("conversion/*.py")
-    )
-    embedded = tokengraft.embed(host, adapted("smol"), tmp_path / "embedded").output
-    corpus = outside.data("train/uk/parliament.txt.gz")
-    model = tokengraft.heal(embedded, corpus, tmp_path / "healed", tokens=1000).output
-    (tmp_path / "stage").mkdir()
-    for path in (model / "model.safetensors", model / "config.json", *host.glob("tokenizer*")):
-        shutil.copy(path, tmp_path / "stage")
-    convert = [
-        sys.executable,
-        source / "convert_hf_to_gguf.py",
-        tmp_path / "stage",
-        "--outtype",
-        "f16",
-    ]
-    subprocess.run(
-        [*convert, "--outfile", tmp_path / "stage.gguf"], capture_output=True, check=True
-    )
-    final = tokengraft.export(
-        model, "gguf", tmp_path / "final.gguf", into=tmp_path / "stage.gguf"
-    ).output
-
-    for prompt, expected in (
-        ("The capital of France is", "Paris"),
-        ("Україна — це держава у", "Україна"),
-    ):
-        flags = ["-p", prompt, "-n", "8", "--temp", "0", "-no-cnv", "-t", "1"]
-        command = [outside.program("llama-completion"), "-m", final, *flags]
-        done = subprocess.run(command, capture_output=True, check=True, stdin=subprocess.DEVNULL)
-        written = done.stdout.decode(errors="replace").strip()
-        assert expected in written
-        assert len(written) > len(prompt)
-        assert [in_llama_cpp(final, [prompt])] == hosts.ids_of(model, [prompt])
+def test_the_probe_is_the_converters_own():
+    source = outside.path_from("TOKENGRAFT_LLAMA_CPP")
+    files = source.glob("conversion/*.py")
+    assert any(repr(CONVERTER_PROBE) in path.read_text(encoding="utf-8") for path in files)

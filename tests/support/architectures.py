@@ -161,6 +161,9 @@ def build(model_type, tokenizer, folder, dtype="float32"):
         assert getattr(transformers, auto_class).from_config(config).num_parameters() < 3e7
     torch.manual_seed(0)
     network = getattr(transformers, auto_class).from_config(config).to(getattr(torch, dtype))
+    for parameter in network.parameters():
+        if not parameter.any():  # a gate that starts shut would hide a table from every check
+            parameter.data.normal_(std=0.02)
     for name, buffer in network.named_buffers():
         if name.endswith("tid2eid"):  # DeepSeek-V4's routing by token starts as zeros
             buffer.random_(4)

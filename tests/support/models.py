@@ -78,6 +78,21 @@ GROWN = {"size": 1200, "prune": {}}
 SHRUNK = {"size": 692, "prune": {"keep": {"Han": 0, "Greek": 0}}, "donor": {"tokens": 40}}
 
 
+def logits(model, folder, tokens, of):
+    """A loaded model's logits, with tokens named by their spelling in `folder`'s tokenizer."""
+    import torch
+
+    ids = hosts.engine_of(folder).get_vocab()
+    with torch.no_grad():
+        found = model(input_ids=torch.tensor([[ids[token] for token in tokens]])).logits[0]
+    return found[:, [ids[token] for token in of]]
+
+
+def survivors(host, result):
+    old, new = (hosts.engine_of(folder).get_vocab() for folder in (host, result))
+    return sorted(old.keys() & new.keys(), key=old.get)
+
+
 def changed_rows(first, second):
     from safetensors.torch import load_file as load_torch
 

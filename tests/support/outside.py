@@ -2,8 +2,10 @@
 
 import importlib
 import importlib.util
+import json
 import os
 import shutil
+import subprocess
 from functools import cache
 from pathlib import Path
 
@@ -44,6 +46,21 @@ def module(name):
 
 def program(name):
     return shutil.which(name) or lacking(f"{name} is not on PATH")
+
+
+def in_llama_cpp(path, lines):
+    """The ids of one text of all the lines, since the program takes one a run."""
+    flags = ["--ids", "--stdin", "--no-bos", "--no-escape", "--log-disable"]
+    command, text = [program("llama-tokenize"), "-m", path, *flags], "\n".join(lines).encode()
+    return json.loads(subprocess.run(command, input=text, capture_output=True, check=True).stdout)
+
+
+def greedy_in_llama_cpp(path, prompt, tokens):
+    """The prompt with its continuation."""
+    flags = ["-p", prompt, "-n", str(tokens), "--temp", "0", "-no-cnv", "-t", "1"]
+    command = [program("llama-completion"), "-m", path, *flags]
+    done = subprocess.run(command, capture_output=True, check=True, stdin=subprocess.DEVNULL)
+    return done.stdout.decode(errors="replace").strip()
 
 
 def data(name):

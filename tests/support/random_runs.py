@@ -8,7 +8,7 @@ import unicodedataplus
 
 import tokengraft
 from support import hosts, text
-from support.promises import assert_promises
+from support.promises import assert_promises, unbuilt
 
 SCRIPTS = {
     "Cyrillic": text.CYRILLIC,
@@ -18,6 +18,13 @@ SCRIPTS = {
     "Devanagari": "कखगघतनम\u093e\u093f\u0947\u094d",
     "Thai": "กขคงจมรา\u0e31\u0e35\u0e48",
     "Han": text.HAN + "山水。",
+}
+LANGUAGES = {
+    "uk": "Cyrillic",
+    "be": "Cyrillic",
+    "el": "Greek",
+    "am": "Ethiopic",
+    "hi": "Devanagari",
 }
 PATTERNS = [r" ?\p{L}{1,5}|\s+|.", r"ан|та| ?\p{L}+|\s+|.", r" ?[a-zа-м]+| ?[^\sa-zа-м]+|\s+"]
 OTHER_TEXT = [*hosts.training_text(seed=9)[::9], "", " a  b\n\tc 😀 ሀ", "7_7 .77 __ 1.7"]
@@ -119,6 +126,23 @@ def _room(draw, recipe, host_size):
             recipe["donors"] = []
 
 
+def _languages(draw, recipe):
+    """Add `languages`, beside the donors or in their place. Returns their scripts and lines."""
+    codes = draw.sample(sorted(LANGUAGES), draw.choice([1, 2, 3]))
+    texts = {code: text.lines(SCRIPTS[LANGUAGES[code]], 60, draw.randrange(9)) for code in codes}
+    recipe["languages"] = [
+        {"language": code, "corpus": [{"text": "\n".join(lines)}], "weight": draw.choice([1, 3])}
+        for code, lines in texts.items()
+    ]
+    if draw.random() < 0.5:
+        recipe["parallel"] = {code: {"text": "\n".join(x[:20])} for code, x in texts.items()}
+    if draw.random() < 0.7:
+        recipe["donors"] = []
+    if draw.random() < 0.5:
+        recipe["prune"] = {}
+    return [LANGUAGES[code] for code in codes], [x for lines in texts.values() for x in lines[:5]]
+
+
 def random_run(seed, folder):
     """Returns the report, or the `InputError`. Anything else that goes wrong is raised."""
     draw = random.Random(seed)
@@ -128,6 +152,9 @@ def random_run(seed, folder):
     donors, samples, guarded = zip(*drawn, strict=True)
     recipe = {"host": host, "prune": _prune(draw), "donors": donors}
     _room(draw, recipe, hosts.engine_of(host).get_vocab_size())
+    named_scripts, named_lines = _languages(draw, recipe) if seed % 4 == 3 else ([], [])
+    if seed % 7 == 6:
+        recipe["runtimes"] = ["llama.cpp"]
     protected = _lines(draw, draw.choice(["Han", "Greek"]))[:4] if draw.random() < 0.3 else []
     if protected:
         recipe["prune"]["protect_text"] = [{"text": "\n".join(protected)}]
@@ -135,9 +162,17 @@ def random_run(seed, folder):
         report = tokengraft.adapt(recipe, folder / "out")
     except tokengraft.InputError as error:
         return error
+    except tokengraft.CheckError as error:
+        if "A named language would take more" in str(error):  # as under a wipe of its script
+            return tokengraft.InputError(str(error))
+        raise
 
-    scripts = [donor["scripts"] for donor in donors] + report.outside_no_drift
-    texts = [*OTHER_TEXT, *(line for lines in samples for line in lines[:10])]
+    assert all(each.tokens_after <= each.tokens_before for each in report.languages)
+    if report.named_pattern:  # which lifts the promise about other text
+        assert not unbuilt(report.output) - unbuilt(host)
+        return report
+    scripts = [donor["scripts"] for donor in donors] + report.outside_no_drift + named_scripts
+    texts = [*OTHER_TEXT, *named_lines, *(line for lines in samples for line in lines[:10])]
     lifts = recipe.get("size"), report.placeholders, recipe.get("special_tokens", ())
     assert_promises(host, report.output, texts, scripts, *lifts, report.widened)
     assert recipe["prune"].get("reserved") or len(lifts[1]) <= len(lifts[2])

@@ -1,6 +1,6 @@
 """The commands' arguments. Nothing heavy is imported here, so --help answers at once."""
 
-from argparse import ArgumentParser, BooleanOptionalAction, _ActionsContainer
+from argparse import ArgumentParser, BooleanOptionalAction
 
 from tokengraft import __version__
 
@@ -61,7 +61,7 @@ def _memory(parser: ArgumentParser) -> None:
     parser.add_argument("--memory", default="2GB", metavar="SIZE", help="default: 2GB")
 
 
-def _languages(parser: _ActionsContainer) -> None:
+def _languages(parser: ArgumentParser) -> None:
     def several(flag: str, metavar: str, help_text: str) -> None:
         parser.add_argument(
             flag, nargs="+", action="extend", default=[], metavar=metavar, help=help_text
@@ -76,9 +76,8 @@ def _languages(parser: _ActionsContainer) -> None:
 
 def _recipe(parser: ArgumentParser) -> None:
     parser.add_argument("recipe", nargs="?", help="a YAML recipe")
-    group = parser.add_argument_group("in place of a recipe")
-    group.add_argument("--host", help=_TOKENIZER)
-    _languages(group)
+    parser.add_argument("--host", help=f"with --languages, in place of a recipe: {_TOKENIZER}")
+    _languages(parser)
     parser.add_argument(
         "--set",
         dest="overrides",

@@ -4,11 +4,11 @@ A weight is wrapped in a tensor that claims to be float32. Each operation widens
 and only while it runs, so this works for any architecture, whatever it does with its weights.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
 
 _aten = torch.ops.aten
 _PICKING_ROWS = (_aten.embedding.default, _aten.index.Tensor, _aten.index_select.default)
@@ -38,11 +38,11 @@ class Halved(Tensor):
         first, *others = arguments
         if isinstance(first, Halved):
             if function.is_view:
-                return tree_map_only(Tensor, Halved, function(first.stored, *others, **keywords))
+                return _applied(Tensor, Halved, function(first.stored, *others, **keywords))
             if function in _PICKING_ROWS:
                 return function(first.stored, *others, **keywords).float()
             if function._schema.is_mutable:  # RWKV rescales its weights in place
-                function(first.stored, *tree_map_only(Halved, _widened, others), **keywords)
+                function(first.stored, *_applied(Halved, _widened, others), **keywords)
                 return first
         elif function is _aten.mm.default:
             return _product(first, others[0].stored)
@@ -50,8 +50,17 @@ class Halved(Tensor):
             return torch.stack(
                 [_product(*pair) for pair in zip(first, others[0].stored, strict=True)]
             )
-        arguments, keywords = tree_map_only(Halved, _widened, (arguments, keywords))
+        arguments, keywords = _applied(Halved, _widened, (arguments, keywords))
         return function(*arguments, **keywords)
+
+
+def _applied(kind: type, change: Callable[[Any], Any], value: Any) -> Any:
+    """An operation's arguments or results, with each value of this kind changed."""
+    if isinstance(value, dict):
+        return {key: _applied(kind, change, item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)([_applied(kind, change, item) for item in value])
+    return change(value) if isinstance(value, kind) else value
 
 
 def _widened(tensor: Halved) -> Tensor:

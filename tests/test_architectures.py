@@ -1,0 +1,128 @@
+"""One model of each kind of layout: its rows are right, or it is refused with the reason."""
+
+import json
+import shutil
+
+import pytest
+from support import architectures, hosts, outside, text
+from support.models import read
+
+import tokengraft
+from tokengraft import CheckError, InputError
+
+LAYOUTS = {
+    "gemma4_text": "a second input table",
+    "t5gemma": "an encoder and a decoder with tables of their own",
+    "deepseek_v4": "a table of integers",
+    "mllama": "more input rows than logits",
+    "rwkv": "weights that are rescaled in place",
+    "voxtral": "the text side of a speech model",
+    "qwen2_vl": "ids of images in the config",
+    "jamba": "a hybrid",
+    "bert": "a bias on the head",
+    "inkling2_text": "a normalised embedding",
+}
+
+
+@pytest.fixture(scope="module")
+def work(tmp_path_factory):
+    outside.module("torch")
+    folder = tmp_path_factory.mktemp("architectures")
+    architectures.prepare(folder)
+    return folder
+
+
+def built(model_type, work, tmp_path, dtype="float32"):
+    if model_type not in architectures.model_types():
+        outside.lacking(f"this transformers has no {model_type}")
+    return architectures.build(model_type, work / "host", tmp_path / "host", dtype)
+
+
+@pytest.mark.parametrize("model_type", LAYOUTS)
+def test_surviving_text_keeps_its_logits_and_every_table_is_trained(model_type, work, tmp_path):
+    assert architectures.faults(built(model_type, work, tmp_path), work, tmp_path) == {}
+
+
+@pytest.mark.parametrize("model_type", ["mixtral", "llama4_text", "phimoe", "mamba", "rwkv"])
+def test_weights_kept_in_16_bits_compute_as_in_float32(model_type, work, tmp_path, monkeypatch):
+    import torch
+
+    from tokengraft.formats.checkpoint import open_checkpoint
+    from tokengraft.model import torch_loading
+    from tokengraft.model.halved import as_stored
+
+    monkeypatch.setattr(torch_loading, "_SMALL_BYTES", 0)
+    monkeypatch.setattr(torch_loading, "_has_fast_bfloat16", lambda _: False)
+    host = built(model_type, work, tmp_path, "bfloat16")
+    model = torch_loading.load_model(open_checkpoint(host.folder), torch.device("cpu"))
+    assert {as_stored(p).dtype for p in model.parameters() if p.dim() > 1} == {torch.bfloat16}
+    ids = torch.arange(300, 320)[None]
+    with torch.no_grad():
+        ours, theirs = (network(input_ids=ids).logits for network in (model, host.network))
+    assert torch.allclose(ours, theirs, atol=1e-3)
+
+    embedded = tokengraft.embed(host.folder, work / "same size", tmp_path / "embedded").output
+    report = tokengraft.heal(embedded, work / "text.txt", tmp_path / "healed", tokens=400)
+    assert report.held_out_saved == pytest.approx(report.held_out_after, rel=0.01)
+
+
+def test_an_untested_type_gets_a_warning(work, tmp_path):
+    host = built("llama", work, tmp_path)
+    assert not tokengraft.embed(host.folder, work / "same size", tmp_path / "known").warnings
+    config = read(host.folder, "config.json") | {"model_type": "unheard_of"}
+    (host.folder / "config.json").write_text(json.dumps(config))
+    (warning,) = tokengraft.embed(host.folder, work / "same size", tmp_path / "new").warnings
+    assert "No test of tokengraft has covered the model type 'unheard_of'" in warning
+
+
+def test_a_range_of_ids_follows_a_smaller_size_and_refuses_a_larger(work, tmp_path):
+    host, first_mark = built("llama", work, tmp_path), architectures.SIZE - architectures.MARKS
+    config = read(host.folder, "config.json") | {"audio_config": {"vocab_offset": first_mark}}
+    (host.folder / "config.json").write_text(json.dumps(config))
+    smaller = tokengraft.embed(host.folder, work / "smaller", tmp_path / "smaller").output
+    offset = read(smaller, "config.json")["audio_config"]["vocab_offset"]
+    assert offset == hosts.engine_of(smaller).token_to_id("<unused0>") < first_mark
+    with pytest.raises(InputError, match="as something other than text"):
+        tokengraft.embed(host.folder, work / "larger", tmp_path / "larger")
+
+
+def test_a_table_hashed_by_id_refuses_another_size(work, tmp_path):
+    import torch
+    from safetensors.torch import load_file, save_file
+
+    host = built("llama", work, tmp_path)
+    file = host.folder / "model.safetensors"
+    save_file(load_file(file) | {"model.ngram_embedding.weight": torch.ones(3001, 8)}, file)
+    with pytest.raises(InputError, match="by a hash of ids"):
+        tokengraft.embed(host.folder, work / "smaller", tmp_path / "smaller")
+    (warning,) = tokengraft.embed(host.folder, work / "same size", tmp_path / "same").warnings
+    assert "only continued training fits them" in warning
+
+
+def test_an_embedder_on_a_decoder_heals_with_recomputed_activations(work, tmp_path, monkeypatch):
+    from tokengraft.model.healing import batches
+
+    monkeypatch.setattr(batches, "_CPU_BYTES", 1 << 20)
+    folder = built("qwen3", work, tmp_path).folder
+    modules = [{"path": "", "type": "Transformer"}, {"path": "1_Pooling", "type": "Pooling"}]
+    text.write(folder / "modules.json", [json.dumps(modules)])
+    text.write(folder / "1_Pooling/config.json", ['{"pooling_mode_lasttoken": true}'])
+    embedded = tokengraft.embed(folder, work / "same size", tmp_path / "embedded").output
+    report = tokengraft.heal(embedded, work / "text.txt", tmp_path / "healed", tokens=2000)
+    assert report.losses == ["distil"]
+    assert report.held_out_saved < report.held_out_before
+
+
+def test_rows_that_do_not_reach_the_files_fail_the_run(work, tmp_path, monkeypatch):
+    from tokengraft.model.healing import run
+
+    host = built("llama", work, tmp_path)
+    embedded = tokengraft.embed(host.folder, work / "same size", tmp_path / "embedded").output
+    job = {"sources": work / "text.txt", "output": tmp_path / "healed", "tokens": 3000}
+    with monkeypatch.context() as patched:
+        patched.setattr(run, "write_rows", lambda *_: None)
+        with pytest.raises(CheckError):
+            tokengraft.heal(embedded, **job)
+    assert not job["output"].exists()
+    assert any("esum" in warning for warning in tokengraft.heal(embedded, **job).warnings)
+    shutil.rmtree(job["output"])
