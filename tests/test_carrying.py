@@ -92,7 +92,10 @@ def test_each_member_keeps_its_added_tokens_and_template(
     }
     (chat / "tokenizer_config.json").write_text(json.dumps(config))
     source, member = (base, chat) if healed_one == "base" else (chat, base)
-    healed = heal(recipe, source, SIZES[size], tokens=500)
+    keys = SIZES[size] | (
+        {"size": SIZES[size]["size"] + 2} if SIZES[size] and source is chat else {}
+    )
+    healed = heal(recipe, source, keys, tokens=500)
     output = tokengraft.embed(member, healed, tmp_path / "carried").output
 
     before, after = (AutoTokenizer.from_pretrained(folder) for folder in (member, output))

@@ -121,6 +121,6 @@ def test_a_missing_byte_fails_the_audit_unless_utf8_never_uses_it(tmp_path, lost
 
 def test_several_audits_give_one_table(cli, small_host, tmp_path):
     page = tmp_path / "page.html"
-    status, output, _ = cli("audit", small_host("bytes"), small_host("unigram"), "--html", page)
-    assert (status, "Unigram" in output, "BPE" in output) == (0, True, True)
+    status, output, _ = cli("audit", small_host("bytes"), small_host("lookup"), "--html", page)
+    assert (status, output.count("passes")) == (0, 2)
     assert "2 of 2 tokenizers pass" in page.read_text(encoding="utf-8")

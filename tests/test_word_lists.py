@@ -152,3 +152,9 @@ def test_a_list_past_its_limit_is_refused_before_it_is_parsed(tmp_path, monkeypa
     monkeypatch.setattr(list_rows.LineReader, "lines", None)
     with pytest.raises(InputError, match="over 100 entries"):
         read(tmp_path / "list.txt", "word\n" * 102)
+
+
+def test_numbers_that_add_up_are_counts(small_host, tmp_path):
+    towns = text.write(tmp_path / "towns.txt", ["Рівне 4", "Чернігів 9", "Ніжин 2", "Київ 15"])
+    (coverage,) = tokengraft.audit(small_host("bytes"), words=[towns]).coverage
+    assert (coverage.entries, coverage.missing[0]) == (4, "Рівне")

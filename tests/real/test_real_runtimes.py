@@ -73,7 +73,7 @@ def test_outputs_load_in_tokenizers_1(recipe, corpus, kind):
     lines = [*corpus.read_text(encoding="utf-8").splitlines()[:50], "<|cite|> किताब में (है)", ""]
     script = (
         "import json, sys, tokenizers; assert tokenizers.__version__.startswith('1.');"
-        "engine = tokenizers.Tokenizer.from_file(sys.argv[1]);"
+        "engine = tokenizers.Tokenizer.from_file(sys.argv[1]).compile();"
         "print(json.dumps([list(engine.encode(x, add_special_tokens=False).ids) "
         "for x in json.load(sys.stdin)]))"
     )

@@ -132,7 +132,7 @@ def run_recipe(
         written = Engine(files[TOKENIZER], "the adapted tokenizer")
         report = prove(inputs.surveyed, operation, written, inputs.held_out)
         revived, joint = _revived(inputs, operation, written), inputs.joint_corpus
-        languages = language_changes(joint, inputs.host.engine, written) if joint else []
+        languages = language_changes(joint, inputs.surveyed.host, written) if joint else []
         warnings += _check_in_other_loaders(inputs, operation, files, written)
     if recipe.runtimes:
         with progress.stage("check runtimes"):

@@ -220,6 +220,7 @@ def _check_numbers_are_counts(
     is_lower_case = all(entry == entry.lower() for entry in entries)
     enough = _SORTED_LOWER_CASE_ROWS if is_lower_case else _SORTED_ROWS
     is_ranked = len(rows) >= enough and _is_sorted(rows[: max(len(rows) - 1, enough)])
+    is_ranked = is_ranked or _ends_in_a_sum(rows)
     are_distinct = len(set(entries)) > 0.98 * len(entries)
     if len(rows) < len(body) or not are_distinct or not (is_ranked or len(rows) >= _MANY_ROWS):
         raise listed.error(number, f"{unclear}. {SAY_WHICH}")
@@ -229,16 +230,27 @@ def _check_numbers_are_counts(
         )
 
 
+def _number_columns(rows: Sequence[re.Match[str]]) -> list[list[float]]:
+    return [
+        [float(re.sub(r"[^\d.eE+-]|\.(?=.*\.)", "", text)) for text in column]
+        for column in zip(*(row.groups() for row in rows), strict=True)
+        if all(map(is_number, column))
+    ]
+
+
 def _is_sorted(rows: Sequence[re.Match[str]]) -> bool:
     """Whether a column of numbers falls throughout, or counts the rows from the start."""
-    for column in zip(*(row.groups() for row in rows), strict=True):
-        if all(map(is_number, column)):
-            values = [float(re.sub(r"[^\d.eE+-]|\.(?=.*\.)", "", text)) for text in column]
-            if all(a >= b for a, b in pairwise(values)) and values[0] > values[-1]:
-                return True
-            if values[0] <= 1 and all(b == a + 1 for a, b in pairwise(values)):
-                return len(rows) >= _SORTED_ROWS
+    for values in _number_columns(rows):
+        if all(a >= b for a, b in pairwise(values)) and values[0] > values[-1]:
+            return True
+        if values[0] <= 1 and all(b == a + 1 for a, b in pairwise(values)):
+            return len(rows) >= _SORTED_ROWS
     return False
+
+
+def _ends_in_a_sum(rows: Sequence[re.Match[str]]) -> bool:
+    """Numbers that add up are amounts, and no parts of names."""
+    return len(rows) > 3 and any(sum(c[:-1]) == c[-1] for c in _number_columns(rows))
 
 
 def _spaced(line: str, layout: re.Pattern[str]) -> list[str]:

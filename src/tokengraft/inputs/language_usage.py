@@ -38,6 +38,7 @@ _SMALL_HOST = 10_000
 _short_list = cache(wordfreq_counts)
 _CARE_BYTES = 16_000_000
 _CARE_PARTS = 8
+_WEIGHT_OF_CONVERTED = 2.0  # a converted list lacks the regional words, so it understates the cost
 _WEIGHT_OF_NAMED = 10.0  # where another language weighs 1
 
 
@@ -57,7 +58,12 @@ def language_usage(loaded: LoadedTokenizer, reader: CorpusReader) -> list[Usage]
             arrays |= {f"{each.name} tokens": each.tokens, f"{each.name} shares": each.shares}
         with suppress(InputError, OSError), staged_file(path) as staged:  # only a cache
             np.savez(staged, **arrays)
-    return [*usage[:-1], replace(usage[-1], is_word_list=False, weight=WEIGHT_OF_UNLISTED)]
+    *listed, traditional, unlisted = usage
+    return [
+        *listed,
+        replace(traditional, weight=_WEIGHT_OF_CONVERTED),
+        replace(unlisted, is_word_list=False, weight=WEIGHT_OF_UNLISTED),
+    ]
 
 
 def _measured(loaded: LoadedTokenizer, reader: CorpusReader) -> list[Usage]:

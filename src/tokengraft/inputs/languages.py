@@ -101,10 +101,14 @@ def _check_script(code: str, source: Source, lines: Sequence[str]) -> None:
         raise InputError(f"{source.label} holds no text. Name a source with some.")
     if sum(letters[s] for s in written.scripts) < _LEAST_SHARE_OF_LETTERS * letters.total():
         raise InputError(
-            f"{source.label} is mostly in {letters.most_common(1)[0][0]} letters, and "
+            f"{_named(source)} is mostly in {letters.most_common(1)[0][0]} letters, and "
             f"{written.name} ({code}) is written in {' and '.join(written.scripts)}. Name other "
             "text, or put the script in the code, as in sr-Latn."
         )
+
+
+def _named(source: Source) -> str:
+    return "text" if source.text else source.label
 
 
 def read_parallel(parallel: Mapping[str, Source]) -> dict[WrittenLanguage, list[str]]:
@@ -120,7 +124,7 @@ def read_parallel(parallel: Mapping[str, Source]) -> dict[WrittenLanguage, list[
         if length != usual:
             other = next(other for other in lengths if lengths[other] == usual)
             raise InputError(
-                f"parallel.{code} ({parallel[code].label}) has {length:,} lines of text, and "
+                f"parallel.{code} ({_named(parallel[code])}) has {length:,} lines of text, and "
                 f"parallel.{other} has {usual:,}. Give the same lines in each language."
             )
     return texts

@@ -47,7 +47,8 @@ class AdaptedModel:
     @property
     def has_own_head(self) -> bool:
         folder, layout = self.checkpoint.folder, self.layout
-        return any(not is_copy(folder, layout.embedding, head) for head in layout.heads)
+        new = list(self.changes.needing_rows)
+        return any(not is_copy(folder, layout.embedding, head, new) for head in layout.heads)
 
     def listed_ids(self, key: str) -> list[int]:
         ids = self.record.get(key)

@@ -119,7 +119,7 @@ def _plan_carrying(
         checkpoint.folder,
     )
     tensors, new_head = {tensor.name: tensor for tensor in layout.tensors}, None
-    is_tied = all(is_copy(folder, layout.embedding, head) for head in layout.heads)
+    is_tied = all(is_copy(folder, layout.embedding, head, plan.earlier) for head in layout.heads)
     if is_tied and healed.has_own_head and kind_of(checkpoint) == "causal":
         new_head = (layout.heads or healed.layout.heads)[0].name
         tensors.setdefault(new_head, TokenTensor(layout.embedding, Role.HEAD))

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tokengraft.arrays import compiled
+from tokengraft.prune.unlisted import large_unlisted_languages
 from tokengraft.prune.usage import Usage
 from tokengraft.vocab import Vocabulary
 
@@ -20,6 +21,8 @@ CODE = "code"
 _MERGES_PER_TOKEN, _MERGES_IN_CODE = 2.5, 1.5
 # The weight of all the unlisted text in one script, where a listed language weighs 1.
 _SCRIPT_WORTH = 0.4
+# That weight grows as the root of 1 plus this for each large language there without a word list.
+_PER_LANGUAGE = 4.0
 # Latin, with the tokens that have no script, weighs as much as this many other scripts.
 _LATIN_WORTH = 20.0
 # Code weighs this much more than other Latin text, since no word list stands for it.
@@ -69,6 +72,7 @@ class Harm:
         shared = np.isin(groups, ("Latin", CODE))
         worth = _SCRIPT_WORTH * np.where(shared, _LATIN_WORTH * sums / sums[shared].sum(), 1)
         worth[groups.index(CODE)] *= _CODE_WORTH
+        worth *= np.where(shared, 1, [_unlisted_worth(script) for script in groups])
         sums[groups.index(CODE)] *= _MERGES_PER_TOKEN / _MERGES_IN_CODE
 
         self.names = [text.name for text in texts]
@@ -144,6 +148,11 @@ class Harm:
         if self._taken % _REPRICE_EVERY == 0 or self._taken < 200:
             self._reprice()
         return True
+
+
+def _unlisted_worth(script: str) -> float:
+    """A script counts for more where it serves large languages that have no word list."""
+    return float(np.sqrt(1 + _PER_LANGUAGE * large_unlisted_languages(script)))
 
 
 def _groups(host: Vocabulary) -> tuple[list[str], np.ndarray]:

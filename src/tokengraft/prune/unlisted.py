@@ -1,9 +1,9 @@
 """What languages without a word list need: the tokens of a short text in each of hundreds."""
 
 from collections.abc import Collection
+from functools import cache
 
 import numpy as np
-import unicodedataplus as ucd
 
 from tokengraft.prune.usage import Usage
 from tokengraft.unicode.language_samples import LanguageSample, language_samples
@@ -11,11 +11,12 @@ from tokengraft.unicode.languages import LANGUAGES, LIST_CODES
 from tokengraft.vocab import Engine
 
 UNLISTED = "languages without a word list"
-WEIGHT_OF_UNLISTED = 0.3
-_LEAST_SPEAKERS = 100_000
+WEIGHT_OF_UNLISTED = 0.1  # a share in so short a text overstates a token's use
+_LEAST_SPEAKERS, _MANY_SPEAKERS = 100_000, 10_000_000
 _LEAST_TOKENS = 500  # in a shorter text, one use would seem to be a large share
 
 
+@cache
 def unlisted_samples() -> list[LanguageSample]:
     return [
         sample
@@ -34,8 +35,12 @@ def unlisted_usage(engine: Engine, size: int) -> Usage:
     return Usage.of(UNLISTED, shares, total=1.0)
 
 
+def large_unlisted_languages(script: str) -> int:
+    """How many languages of ten million speakers or more write in a script, and have no list."""
+    return sum(script in s.scripts and s.speakers >= _MANY_SPEAKERS for s in unlisted_samples())
+
+
 def unlisted_names(scripts: Collection[str]) -> list[str]:
     """The languages without a word list in these scripts, with the most widely spoken first."""
-    aliases = ucd.property_value_aliases["script"]
-    codes = {code for script in scripts for code in aliases.get(script, ())}
-    return list(dict.fromkeys(s.name for s in unlisted_samples() if s.script in codes))
+    affected = (sample for sample in unlisted_samples() if not sample.scripts.isdisjoint(scripts))
+    return list(dict.fromkeys(sample.name for sample in affected))

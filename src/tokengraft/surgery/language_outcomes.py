@@ -5,14 +5,20 @@ from collections.abc import Sequence
 from tokengraft.errors import CheckError
 from tokengraft.results import LanguageChange
 from tokengraft.surgery.donors import JointCorpus
+from tokengraft.surgery.host import Host
 from tokengraft.vocab import Engine
 
 
-def language_changes(corpus: JointCorpus, before: Engine, after: Engine) -> list[LanguageChange]:
+def language_changes(corpus: JointCorpus, host: Host, after: Engine) -> list[LanguageChange]:
     """Raises `CheckError` if a named language takes more tokens than it did."""
+    before, unknown_id = host.engine, host.vocabulary.unknown_id
 
     def lengths(lines: Sequence[str]) -> tuple[int, int]:
-        old, new = (sum(map(len, engine.iterate(lines))) for engine in (before, after))
+        old = new = 0
+        for was, now in zip(before.iterate(lines), after.iterate(lines), strict=True):
+            # One unknown token for a whole word loses the word, and is no saving.
+            old += max(len(was), len(now)) if unknown_id in was else len(was)
+            new += len(now)
         return max(old, 1), max(new, 1)
 
     english = lengths(corpus.english) if corpus.english else None

@@ -2,9 +2,12 @@
 
 import re
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from importlib.util import find_spec
 from pathlib import Path
+
+from tokengraft.errors import InputError
+from tokengraft.unicode.scripts import resolve_script
 
 _TEXT_FIELDS = re.compile(r'^  (?:styles|tester|specimen_\d+): "(.*)"$', re.MULTILINE)
 
@@ -16,6 +19,14 @@ class LanguageSample:
     name: str
     speakers: int
     text: str  # a few hundred words, mostly of the Universal Declaration of Human Rights
+
+    @cached_property
+    def scripts(self) -> frozenset[str]:
+        """By their names in Unicode; none for a script that it lacks."""
+        try:
+            return frozenset(resolve_script(self.script))
+        except InputError:
+            return frozenset()
 
 
 def language_name(language: str, script: str) -> str | None:

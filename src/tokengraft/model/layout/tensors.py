@@ -1,5 +1,6 @@
 """A stored tensor that has a row for each token, and what it is for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
@@ -34,8 +35,14 @@ class TokenTensor:
         return self.stored.rows
 
 
-def is_copy(folder: Path, first: StoredTensor, second: StoredTensor) -> bool:
-    """Whether two tensors hold the same values, by a sample of their rows."""
+def is_copy(
+    folder: Path, first: StoredTensor, second: StoredTensor, trained: Sequence[int] = ()
+) -> bool:
+    """Whether two tensors hold the same values, by a sample of their rows.
+
+    A head that was untied for healing differs from the embedding only in the `trained` rows.
+    """
     last = min(first.rows, second.rows) - 1
-    rows = np.unique(np.linspace(0, last, _COMPARED_ROWS).astype(int))
+    spread = np.linspace(0, last, _COMPARED_ROWS).astype(int)
+    rows = np.unique([*spread, *(row for row in trained[:_COMPARED_ROWS] if row <= last)])
     return np.array_equal(first.read_rows(folder, rows), second.read_rows(folder, rows))
