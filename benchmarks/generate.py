@@ -61,5 +61,19 @@ def model(tokenizer: str, width: str, layers: str, output: str) -> None:
     AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
 
 
+def experts(tokenizer: str, width: str, layers: str, output: str) -> None:
+    """A random Mixtral, most of whose weights are in its 16 experts."""
+    import torch
+    from transformers import AutoModelForCausalLM, MixtralConfig
+
+    sizes = {"hidden_size": int(width), "intermediate_size": 2 * int(width)}
+    sizes |= {"vocab_size": 262_144, "num_hidden_layers": int(layers), "num_local_experts": 16}
+    config, folder = (
+        MixtralConfig(tie_word_embeddings=True, **sizes),
+        shutil.copytree(tokenizer, output),
+    )
+    AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
+
+
 if __name__ == "__main__":
-    {f.__name__: f for f in (text, line, checkpoint, model)}[sys.argv[1]](*sys.argv[2:])
+    {f.__name__: f for f in (text, line, checkpoint, model, experts)}[sys.argv[1]](*sys.argv[2:])

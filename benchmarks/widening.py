@@ -7,7 +7,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
-from harness import adapt, data, from_environment, host, measure, publish, run_sections
+from harness import TOKENGRAFT, adapt, data, from_environment, host, measure, publish, run_sections
 from tokenizers import Tokenizer
 
 UNTOUCHED = [data(f"eval/{language}.txt") for language in ("eng", "deu", "ell")]
@@ -70,6 +70,55 @@ def widening(scratch: Path) -> None:
     publish("widening", ["Recipe", "New tokens", "Host", "Grafted", "Widened"], rows)
 
 
+def runtimes(scratch: Path) -> None:
+    """With `runtimes: [llama.cpp]`. Ids are compared on whole files, in llama-tokenize itself."""
+    out, gguf, rows = scratch / "out", scratch / "out.gguf", []
+    thai = {"scripts": "Thai", "corpus": [data("train/th")]}
+    for label, name, donor, code in (
+        ("Qwen3, Bengali", "qwen3", {"scripts": "Bengali", "corpus": [{"wordfreq": "bn"}]}, "ben"),
+        ("Qwen3, Thai", "qwen3", thai, "tha"),
+        (
+            "Llama 3.1, Hindi",
+            "llama3_1",
+            {"scripts": "Deva", "corpus": [{"wordfreq": "hi"}]},
+            "hin",
+        ),
+    ):
+        text, kept = (
+            data(f"eval/{code}.txt"),
+            {k: v for k, v in CUT.items() if k != donor["scripts"]},
+        )
+        settings = {"host": host(name), "prune": {"keep": kept}, "runtimes": ["llama.cpp"]}
+        settings |= {
+            "donors": [donor | {"tokens": 8000, "widen": True}],
+            "evaluate": [text, *UNTOUCHED],
+        }
+        report = adapt("qwen3-uk", out, settings, scratch / "cache").report
+        measure(TOKENGRAFT, "export", out, "--format", "gguf", "-o", gguf, "--quiet")
+        own, *others = report["texts"]
+        rows.append(
+            [
+                label,
+                f"`{report['named_pattern']}`",
+                f"{own['per_word_before']:.3f} → **{own['per_word_after']:.3f}**",
+                f"{own['change_percent']:.1f}%",
+                sum(other["lines_changed"] for other in others),
+                ", ".join(f.stem for f in (text, *UNTOUCHED) if same_in_llama_cpp(out, gguf, f)),
+            ]
+        )
+    header = ["Recipe", "Pattern", "Tokens per word", "Change", "Other lines changed"]
+    publish("runtimes", [*header, "Files with the same ids in llama.cpp"], rows)
+
+
+def same_in_llama_cpp(folder: Path, gguf: Path, file: Path) -> bool:
+    engine = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    text = file.read_text(encoding="utf-8")
+    text = engine.normalizer.normalize_str(text) if engine.normalizer else text
+    flags = ["--ids", "--stdin", "--no-bos", "--no-escape", "--log-disable"]
+    theirs = subprocess.check_output(["llama-tokenize", "-m", gguf, *flags], input=text.encode())
+    return json.loads(theirs) == engine.encode(text, add_special_tokens=False).ids
+
+
 def domain(scratch: Path) -> None:
     files = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
     held_out = [file.read_text(encoding="utf-8") for file in files[1::2]]
@@ -97,4 +146,4 @@ def domain(scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_sections({f.__name__: f for f in (widening, domain)})
+    run_sections({f.__name__: f for f in (widening, runtimes, domain)})

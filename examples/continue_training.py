@@ -12,6 +12,8 @@ from pathlib import Path
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from tokengraft import token_parameters
+
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("model", type=Path, help="a folder that `tokengraft embed` or `heal` wrote")
 parser.add_argument("text", type=Path, help="a UTF-8 file, one document a line")
@@ -24,9 +26,9 @@ tokenizer = AutoTokenizer.from_pretrained(arguments.model)
 model = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.float32).to(device)
 changed_ids = json.loads((arguments.model / "embedding.json").read_bytes())["changed_ids"]
 
-matrices = {model.get_input_embeddings().weight, model.get_output_embeddings().weight}
+matrices = set(token_parameters(model).values())  # every input table, the head, and its bias
 for matrix in matrices:
-    is_new = torch.zeros(len(matrix), 1, device=device)
+    is_new = torch.zeros(len(matrix), *[1] * (matrix.dim() - 1), device=device)
     is_new[changed_ids] = 1
     matrix.register_hook(lambda gradient, is_new=is_new: gradient * is_new)
 
@@ -56,5 +58,7 @@ for step in range(arguments.steps):
     print(f"step {step + 1}: loss {loss.item():.3f}")
 
 model.save_pretrained(arguments.output)
-for name in ("tokenizer.json", "tokenizer_config.json"):
-    shutil.copy(arguments.model / name, arguments.output)
+# The files themselves, since saving the loaded tokenizer may write its class's own pipeline.
+for name in ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja"):
+    if (arguments.model / name).exists():
+        shutil.copy(arguments.model / name, arguments.output)

@@ -13,6 +13,8 @@ import torch
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from tokengraft import token_parameters
+
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("model", type=Path, help="a folder that `tokengraft embed` or `heal` wrote")
 parser.add_argument("text", type=Path, help="a UTF-8 file, one document a line")
@@ -25,10 +27,9 @@ tokenizer = AutoTokenizer.from_pretrained(arguments.model)
 model = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.float32).to(device)
 changed_ids = json.loads((arguments.model / "embedding.json").read_bytes())["changed_ids"]
 
-# PEFT follows a tied head by itself. One of its own must be named.
-embedding, head = model.get_input_embeddings(), model.get_output_embeddings()
-matrices = [embedding] if head.weight is embedding.weight else [embedding, head]
-rows = {name: changed_ids for name, module in model.named_modules() if module in matrices}
+# Every input table, and a head of its own. PEFT follows a tied head by itself.
+tables = [name for name in token_parameters(model) if name.endswith(".weight")]
+rows = {name.removesuffix(".weight"): changed_ids for name in tables}
 settings = LoraConfig(
     r=16, lora_alpha=32, target_modules="all-linear", trainable_token_indices=rows
 )

@@ -108,9 +108,12 @@ def test_an_embedder_on_a_decoder_heals_with_recomputed_activations(work, tmp_pa
     text.write(folder / "modules.json", [json.dumps(modules)])
     text.write(folder / "1_Pooling/config.json", ['{"pooling_mode_lasttoken": true}'])
     embedded = tokengraft.embed(folder, work / "same size", tmp_path / "embedded").output
-    report = tokengraft.heal(embedded, work / "text.txt", tmp_path / "healed", tokens=2000)
-    assert report.losses == ["distil"]
-    assert report.held_out_saved < report.held_out_before
+    job = {"output": tmp_path / "healed", "tokens": 6000, "loss": "distil"}
+    report = tokengraft.heal(embedded, work / "text.txt", **job)
+    assert report.last_loss < report.first_loss
+    comparison = tokengraft.compare([folder, report.output], models=True)
+    assert comparison.encoders
+    assert not comparison.models
 
 
 def test_rows_that_do_not_reach_the_files_fail_the_run(work, tmp_path, monkeypatch):

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tokengraft.commands.plan import plan
     from tokengraft.commands.repair import repair
     from tokengraft.commands.train import train
+    from tokengraft.model.layout.built import token_parameters
 
 __version__ = "0.3.0"
 __all__ = [
@@ -37,6 +38,7 @@ __all__ = [
     "init",
     "plan",
     "repair",
+    "token_parameters",
     "train",
 ]
 
@@ -46,7 +48,8 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name not in __all__:
             raise AttributeError(f"module 'tokengraft' has no attribute '{name}'")
-        return getattr(import_module(f"tokengraft.commands.{name}"), name)
+        module = "model.layout.built" if name == "token_parameters" else f"commands.{name}"
+        return getattr(import_module(f"tokengraft.{module}"), name)
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]

@@ -22,7 +22,7 @@ def adapted(tmp_path_factory, eighteen):
         donor = {
             "scripts": "Cyrillic",
             "tokens": few_slots.get(name, 5000),
-            "phrases": 0.3 * (name == "gemma3"),
+            "phrases": 0.3 if name == "gemma3" else 0,
             "corpus": outside.data("train/uk/wikipedia.txt.gz"),
         }
         prune = {"tail": few_slots[name]} if few_slots.get(name) else eighteen

@@ -90,8 +90,8 @@ def _with_byte_fallback(spec, prepend):
     spec["model"]["byte_fallback"] = True
     mark = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
     unmark = {"type": "Replace", "pattern": {"String": "▁"}, "content": " "}
-    lead = [{"type": "Prepend", "prepend": "▁"}] * prepend
-    strip = [{"type": "Strip", "content": " ", "start": 1, "stop": 0}] * prepend
+    lead = [{"type": "Prepend", "prepend": "▁"}] if prepend else []
+    strip = [{"type": "Strip", "content": " ", "start": 1, "stop": 0}] if prepend else []
     steps = [unmark, {"type": "ByteFallback"}, {"type": "Fuse"}, *strip]
     return spec | {
         "normalizer": {"type": "Sequence", "normalizers": [*lead, mark]},

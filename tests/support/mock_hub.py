@@ -51,7 +51,8 @@ class _Handler(BaseHTTPRequestHandler):
             )
         body = files[match[2]][int(first) : int(last) + 1 if last else None]
         headers = {"ETag": f'"{_digest(match[2].encode())}"', "X-Repo-Commit": commit}
-        self.server.sent += len(body) * (self.command == "GET")
+        if self.command == "GET":
+            self.server.sent += len(body)
         body = body[: len(body) // 2] if fault == "short" else body
         return self._send(206 if "range" in self.headers else 200, body, headers, fault == "cut")
 

@@ -79,7 +79,9 @@ def all_eval_lines(step=1):
 def hub(repository, weights=False):
     from huggingface_hub import snapshot_download
 
-    patterns = ["*.json", "*.txt", "*.model", *["model.safetensors"] * weights]
+    patterns = ["*.json", "*.txt", "*.model"]
+    if weights:
+        patterns.append("model.safetensors")
     try:
         return Path(snapshot_download(repository, allow_patterns=patterns))
     except Exception as error:

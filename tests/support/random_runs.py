@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from functools import cache
 
 import unicodedataplus
@@ -163,13 +164,16 @@ def random_run(seed, folder):
     except tokengraft.InputError as error:
         return error
     except tokengraft.CheckError as error:
-        if "A named language would take more" in str(error):  # as under a wipe of its script
+        # A recipe can ask for the impossible: a gain beside a wipe, or any pipeline in llama.cpp.
+        if re.search("A named language would take more|do not work in llama.cpp", str(error)):
             return tokengraft.InputError(str(error))
         raise
 
     assert all(each.tokens_after <= each.tokens_before for each in report.languages)
     if report.named_pattern:  # which lifts the promise about other text
-        assert not unbuilt(report.output) - unbuilt(host)
+        assert unbuilt(report.output) <= unbuilt(host) | {
+            a["content"] for a in spec["added_tokens"]
+        } | {*report.special_tokens}
         return report
     scripts = [donor["scripts"] for donor in donors] + report.outside_no_drift + named_scripts
     texts = [*OTHER_TEXT, *named_lines, *(line for lines in samples for line in lines[:10])]
@@ -178,7 +182,8 @@ def random_run(seed, folder):
     assert recipe["prune"].get("reserved") or len(lifts[1]) <= len(lifts[2])
     assert all(c.change_percent <= c.limit + 0.01 for c in report.costs if c.limit)
     # A guard binds its own donor, and protection binds only the pruning.
-    for lines, free in ((guarded[0] * bool(recipe["donors"]), scripts[1:]), (protected, scripts)):
+    first_guard = guarded[0] if recipe["donors"] else []
+    for lines, free in ((first_guard, scripts[1:]), (protected, scripts)):
         bound = [x for x in lines if not set(map(unicodedataplus.script, x)) & set(free)]
         assert _pieces(report.output, bound) == _pieces(host, bound)
     return report

@@ -198,9 +198,11 @@ def check_in_llama_cpp(
                 shown = difference(
                     subject.engine, runtimes.LLAMA_CPP, each.ours[row], each.theirs[row]
                 )
+                can_widen = subject.vocabulary.alphabet.byte_level
+                remedy = "Add `widen: true`, or remove" if can_widen else "Remove"
                 raise CheckError(
                     f"The new tokens do not work in llama.cpp, so nothing was written: on "
-                    f"{each.script} text, {shown}. Add `widen: true`, or remove `runtimes`."
+                    f"{each.script} text, {shown}. {remedy} `runtimes`."
                 )
     warnings = []
     for each in found:
