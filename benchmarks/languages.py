@@ -164,8 +164,10 @@ def care(scratch: Path) -> None:
     others = {name: sorted((packages / name).rglob("*.py"))[:150] for name in ("numpy", "datasets")}
     others["tokengraft"] = sorted((ROOT / "src").rglob("*.py"))
     prune = {"least_harm": True, "care": [{"files": sample, "max_change_percent": 0.3}]}
-    donor = {"scripts": "Cyrillic", "tokens": 32_000, "corpus": [data("train/uk")]}
-    run_recipe({"host": host("llama3_1"), "prune": prune, "donors": [donor]}, scratch / "out")
+    prune["max_change_percent"] = 5  # so that the limits set the budget
+    donor = {"scripts": "Cyrillic", "corpus": [data("train/uk")]}
+    recipe = {"host": host("llama3_1"), "prune": prune, "donors": [donor]}
+    print(run_recipe(recipe, scratch / "out").report["slots_filled"], "new tokens")
     before, after, rows = counter(host("llama3_1")), counter(scratch / "out"), []
     for name, files in {"The sample": sample, **others}.items():
         texts = [file.read_text(encoding="utf-8") for file in files]

@@ -3,6 +3,8 @@
 Usage: python benchmarks/widening.py [--write] [SECTION ...]
 """
 
+import json
+import subprocess
 import sys
 import sysconfig
 from pathlib import Path

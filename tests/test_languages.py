@@ -77,7 +77,9 @@ def test_the_budget_stops_where_the_curve_flattens(run, small_host):
     before, *after = (
         length(f, lines("uk")) for f in (small_host("bytes"), chosen.output, most.output)
     )
-    assert (before - after[0]) / (before - after[1]) == pytest.approx(0.9, abs=0.04)
+    share = (before - after[0]) / (before - after[1])
+    assert share == pytest.approx(chosen.budget.share_of_gain, abs=0.02)
+    assert 0.88 < share < 0.99
     planned = tokengraft.plan({"host": small_host("bytes"), "languages": [language("uk")]})
     assert (planned.budget, planned.slots_wanted) == (chosen.budget, chosen.budget.tokens)
 

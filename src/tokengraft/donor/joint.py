@@ -21,10 +21,11 @@ from tokengraft.recipe.languages import Language
 from tokengraft.vocab import Bpe, Guard, Vocabulary
 from tokengraft.words.counts import WordCounts
 
-# With parallel text, a language that takes 6% more tokens than another weighs twice as much.
-_FAIRNESS = 12
+# With parallel text, a language that takes 1.4% more tokens than another weighs twice as much.
+_FAIRNESS = 50
 _URGENCY = 1000  # the weight of a language that has yet to win back what pruning took
-_ROUNDS = 3  # on hosts without merges, which choose all their pieces at once
+# Hosts without merges choose all their pieces at once, so their weights move in a few gentle steps.
+_ROUNDS, _FAIRNESS_BY_ROUNDS = 3, 4
 _LAST_GAIN = 0.02  # the last of n tokens saves about this many tokens per word, divided by n
 
 
@@ -83,7 +84,9 @@ class JointLearner(LearnedDonor):
             ]
             weighted = replace(self, pre_tokens=pre_tokens)
             graft = LearnedDonor._selected_words(weighted, vocabulary, slots, guard, advance)
-            change = self._factors(self._gauge_tokens(graft.vocabulary), at_start, _FAIRNESS / 3)
+            change = self._factors(
+                self._gauge_tokens(graft.vocabulary), at_start, _FAIRNESS_BY_ROUNDS
+            )
             if np.allclose(change, 1):
                 break
             factors = self._with_mean_one(factors * change)

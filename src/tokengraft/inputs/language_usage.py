@@ -134,6 +134,5 @@ def _usage_in_text(name: str, care: Care, engine: Engine, size: int) -> Usage:
     if not len(ids):
         raise InputError(f"{care.label} holds no text. Name a source with some.")
     uses = np.bincount(ids, minlength=size)
-    # What only one part of the sample uses shows how much the next such text brings that is new.
     parts = sum(np.bincount(part, minlength=size) > 0 for part in np.array_split(ids, _CARE_PARTS))
-    return replace(Usage.of(name, uses), unseen=float(uses[parts == 1].sum() / len(ids)))
+    return replace(Usage.of(name, uses), in_one_part=np.asarray(parts)[uses > 0] == 1)

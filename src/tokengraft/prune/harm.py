@@ -30,6 +30,8 @@ _CODE_WORTH = 3.6
 # A word list lacks the rarest words, so a language also pays this share of its script's cost by
 # rank. The share is lower for Latin, whose tokens dozens of languages divide among them.
 _UNLISTED, _UNLISTED_LATIN = 0.37, 0.16
+# Text by others brings this many times more that is new than another part of a sample does.
+_OTHER_AUTHORS, _RANK_BINS = 3.0, 8
 _DOUBLING = 0.01  # a text's weight doubles once it has grown by this share
 _REPRICE_EVERY = 500  # tokens
 _ROUNDING = 5e-5  # reports show hundredths of a percent
@@ -89,10 +91,8 @@ class Harm:
             written_in = np.bincount(group_of[text.tokens], text.shares, len(groups))
             if text.is_word_list:
                 self._payers[:, column] = np.where(shared, _UNLISTED_LATIN, _UNLISTED) * written_in
-            if text.unseen:  # spread by rank over the tokens of its scripts that it does not show
-                likely = costs / sums[group_of] * written_in[group_of]
-                likely[text.tokens] = 0
-                self._uses[:, column] += text.unseen * likely / max(likely.sum(), 1e-300)
+            if text.in_one_part is not None:
+                self._uses[:, column] += _unseen_shares(text, costs, group_of)
         pieces, in_bytes = host.fallbacks(), np.array([len(text or b"?") for text in host.texts])
         extra = np.where(pieces.lengths > 1, pieces.lengths, in_bytes) - 1.0
         self._tokens = np.column_stack([extra, costs / sums[group_of], group_of])
@@ -148,6 +148,22 @@ class Harm:
         if self._taken % _REPRICE_EVERY == 0 or self._taken < 200:
             self._reprice()
         return True
+
+
+def _unseen_shares(sample: Usage, costs: np.ndarray, group_of: np.ndarray) -> np.ndarray:
+    """The likely shares, in other text of its kind, of the tokens that a sample does not use.
+
+    What only one part of the sample uses was unseen to the other parts. The next text will bring as
+    much that is new, in tokens of the same scripts and of similar rank.
+    """
+    ranks = np.argsort(np.argsort(-costs, kind="stable"))
+    bins = group_of * _RANK_BINS + ranks * _RANK_BINS // len(costs)
+    lone, is_unseen = sample.in_one_part, np.ones(len(costs), dtype=bool)
+    is_unseen[sample.tokens] = False
+    new = np.bincount(bins[sample.tokens[lone]], sample.shares[lone], bins.max() + 1)
+    each = new / np.maximum(np.bincount(bins, is_unseen), 1)
+    shares: np.ndarray = _OTHER_AUTHORS * each[bins] * is_unseen
+    return shares
 
 
 def _unlisted_worth(script: str) -> float:

@@ -21,7 +21,8 @@ class Usage:
     weight: float = 1.0
     limit: float | None = None  # the text's own max_change_percent
     is_named: bool = False  # under `languages`, so that it gains more than pruning costs it
-    unseen: float = 0.0  # the share of such text that uses tokens which this sample does not
+    # For a sample of running text: a mask of the `tokens` that only one part of it uses.
+    in_one_part: np.ndarray | None = None
 
     @classmethod
     def of(cls, name: str, uses: np.ndarray, total: float | None = None) -> Self:

@@ -59,10 +59,12 @@ def _choose(
     tried = len(saved) - 1
     if not saved[-1]:  # the run itself will say why there is nothing to learn
         return BudgetChoice(ceiling, ceiling, 1.0, 0.0)
-    enough = int(np.searchsorted(saved, _ENOUGH * saved[-1]))
+    lengths = token_count(host, corpus.pre_tokens) / corpus.counts.total - saved
+    # Halving a text counts the same each time, so a huge first gain does not hide the later ones.
+    halvings = np.log2(lengths[0] / np.maximum(lengths, lengths[0] / 100))
+    enough = int(np.searchsorted(halvings, _ENOUGH * halvings[-1]))
     tokens = min(-(-enough // _step(enough)) * _step(enough), tried)
-    length = token_count(host, corpus.pre_tokens) / corpus.counts.total - saved[tokens]
-    more = 100 * (saved[-1] - saved[tokens]) / length
+    more = 100 * (1 - 2 ** (halvings[tokens] - halvings[-1]))
     share = saved[tokens] / saved[-1]
     return BudgetChoice(tokens, tried, round(float(share), 3), round(float(more), 2))
 
