@@ -46,7 +46,7 @@ def healed(embedded: Path, corpus: Path, *ways: tuple) -> dict:
 
 
 def scores(models: list, code: str, lines: int, *flags: object) -> list[dict]:
-    one_prompt = ["--prompts", "{text: How much is 2 and 2?}"]  # chatting is not measured here
+    one_prompt = ["--prompts", "{text: Add 2 and 2.}"]  # chatting is not measured here
     text = ["--text", data(f"eval/{code}.txt"), "--lines", lines]
     return run("compare", *models, "--models", *text, *one_prompt, *flags)["models"]
 

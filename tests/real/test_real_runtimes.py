@@ -97,6 +97,9 @@ def test_a_healed_model_goes_to_llama_cpp_in_one_command(adapted, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["embedded", "healed"]
 
     gguf = tokengraft.export(healed, "gguf", tmp_path / "model.gguf", converter=converter).output
+    other = tokengraft.embed(host, adapted("smol"), tmp_path / "other", method="mean").output
+    with pytest.raises(InputError, match="holds other weights"):
+        tokengraft.export(other, "gguf", tmp_path / "other.gguf", into=gguf)
     model, tokenizer = (
         AutoModelForCausalLM.from_pretrained(healed, dtype="float32"),
         AutoTokenizer.from_pretrained(healed),

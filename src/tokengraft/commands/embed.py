@@ -7,7 +7,7 @@ from tokengraft.errors import InputError
 from tokengraft.files import OutputFolder, dump_json, locate, user_path
 from tokengraft.files.manifest import MANIFEST, Manifest
 from tokengraft.formats.changes import CHANGES, Changes
-from tokengraft.formats.checkpoint import open_checkpoint, preview_checkpoint
+from tokengraft.formats.checkpoint import Checkpoint, open_checkpoint, preview_checkpoint
 from tokengraft.formats.loading import TOKENIZER_PATTERNS, LoadedTokenizer
 from tokengraft.inputs.older_changes import with_revived
 from tokengraft.model.adaptation import Embed, Opened, Steps, staged_model
@@ -54,8 +54,8 @@ def embed(
     target.check()
 
     weights = None
-    if read_embedding(source) and (is_adapter(checkpoint) or (carry and is_healed(source))):
-        weights = AdaptedModel(open_checkpoint(adapted), tokenizer.vocabulary, changes)
+    if carry and read_embedding(source) and (is_adapter(checkpoint) or is_healed(source)):
+        weights = AdaptedModel(_weights_of(adapted), tokenizer.vocabulary, changes)
     if is_adapter(checkpoint):
         with target.staged() as folder, progress.stage("write weights"):
             report = embed_adapter(checkpoint, tokenizer, changes, weights, method, folder, target)
@@ -69,6 +69,13 @@ def embed(
         assert staged.embedded
         update_card(staged.folder, staged.embedded)
     return replace(staged.embedded, warnings=[*warnings, *staged.embedded.warnings])
+
+
+def _weights_of(adapted: str | Path) -> Checkpoint:
+    try:
+        return open_checkpoint(adapted)
+    except InputError as error:
+        raise InputError(f"{error} To take only its tokenizer, add --no-carry.") from None
 
 
 def _tokenizer_for(

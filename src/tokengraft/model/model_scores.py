@@ -1,6 +1,7 @@
 """The models of `compare --models`, scored one after another. Only one is in memory at a time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -104,6 +105,7 @@ class _Examiner:
         self._texts = {name: lines[: exam.lines] for name, lines in exam.texts.items()}
         self._first_bits: dict[str, list[float]] = {}
         self._first_vectors: Vectors = {}
+        self._has_failed = False  # then a later model might be taken for the first
         self._first_answers: dict[str, list[Answer]] = {}
 
     def score_writer(
@@ -121,9 +123,10 @@ class _Examiner:
             self.scores.models.append(score)
             advance(1)
         if self._prompts:
-            chatter = load_auto_tokenizer(checkpoint)
-            answers = {name: replies(model, chatter, x) for name, x in self._prompts.items()}
-            self._compare("chat", checkpoint, tokenizer, self._prompts, answers)
+            with self._unless_it_cannot_run():
+                chatter = load_auto_tokenizer(checkpoint)
+                answers = {name: replies(model, chatter, x) for name, x in self._prompts.items()}
+                self._compare("chat", checkpoint, tokenizer, self._prompts, answers)
 
     def score_encoder(
         self, checkpoint: Checkpoint, tokenizer: LoadedTokenizer, has_task: bool, advance: Advance
@@ -138,18 +141,33 @@ class _Examiner:
                 cosines = (vectors[score.text] * first[score.text]).sum(1).tolist()
                 score = replace(score, groups=by_kind(kinds, cosines))
             self.scores.encoders.append(score)
-        if not has_task:
-            return
-        if task := classifier_task(checkpoint):
+        if has_task and (task := classifier_task(checkpoint)):
             release_memory(self.device)
-            answers = classify(checkpoint, self._texts, self.device)
-        else:
-            task, answers = "search", {}
-            for name, lines in self._texts.items():
-                if len(lines) > 1 and vectors[name].shape == first[name].shape:
-                    found = nearest_lines(vectors[name], first[name])
-                    answers[name] = [Answer(lines[row], lines[row]) for row in found]
-        self._compare(task, checkpoint, tokenizer, self._texts, answers)
+            with self._unless_it_cannot_run():
+                labels = classify(checkpoint, self._texts, self.device)
+                self._compare(task, checkpoint, tokenizer, self._texts, labels)
+        elif has_task:
+            self._compare("search", checkpoint, tokenizer, self._texts, self._searched(vectors))
+
+    def _searched(self, vectors: Vectors) -> dict[str, list[Answer]]:
+        answers = {}
+        for name, lines in self._texts.items():
+            index = self._first_vectors[name]
+            if len(lines) > 1 and vectors[name].shape == index.shape:
+                found = nearest_lines(vectors[name], index)
+                answers[name] = [Answer(lines[row], lines[row]) for row in found]
+        return answers
+
+    @contextmanager
+    def _unless_it_cannot_run(self) -> Iterator[None]:
+        """A task that the user did not ask for must not cost them the other figures."""
+        try:
+            yield
+        except InputError as error:
+            if self._exam.prompts:
+                raise
+            self.scores.warnings.append(f"The task was not compared. {error}")
+            self._has_failed = True
 
     def _compare(
         self,
@@ -159,6 +177,8 @@ class _Examiner:
         texts: Texts,
         answers: Mapping[str, list[Answer]],
     ) -> None:
+        if self._has_failed:
+            return
         for name, own in answers.items():
             first = self._first_answers.setdefault(name, own)
             if first is own:

@@ -143,7 +143,13 @@ def _from_files(checkpoint: Checkpoint, dtype: torch.dtype, model_class: Any) ->
 def load_auto_tokenizer(checkpoint: Checkpoint) -> Any:
     from transformers import AutoTokenizer
 
-    return AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=False)
+    try:
+        return AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=False)
+    except Exception as error:  # its failures share no base class
+        raise InputError(
+            f"transformers cannot open the tokenizer of {checkpoint.name} ({first_line(error)}). "
+            "Check its tokenizer_config.json."
+        ) from None
 
 
 def longest_context(model: Any) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 
 from tokengraft.errors import InputError
 from tokengraft.recipe.languages import split_codes
-from tokengraft.recipe.parsing import RecipeInput, load_recipe
+from tokengraft.recipe.parsing import RecipeInput, load_recipe, parse_sources
 from tokengraft.recipe.schema import Recipe
 from tokengraft.recipe.values import listed
 from tokengraft.unicode.languages import identify
@@ -50,7 +50,7 @@ def language_keys(
         named = [e for e in entries if identify(str(e.get("language"))) == identify(code)]
         if not named:
             raise InputError(f"--corpus names '{code}', and --languages does not. Add it there.")
-        named[0]["corpus"] = [*listed(named[0].get("corpus", [])), *listed(sources)]
+        named[0]["corpus"] = [*listed(named[0].get("corpus", [])), *parse_sources(sources)]
     return {"languages": entries, "parallel": _by_language(parallel, "parallel", None)}
 
 
@@ -60,7 +60,8 @@ def _by_language(given: FilesByLanguage, flag: str, only: str | None) -> dict[st
     files: dict[str, Any] = {}
     for item in map(os.fspath, listed(given)):
         code, equals, path = item.partition("=")
-        if not (equals and code.replace("-", "").replace("_", "").isalnum()):
+        names_a_code = equals and code.replace("-", "").replace("_", "").isalnum()
+        if not names_a_code or os.path.exists(item):
             if not only:
                 raise InputError(f"--{flag} {item}: say which language it is, as in ka={item}.")
             code, path = only, item

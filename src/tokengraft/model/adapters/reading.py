@@ -133,7 +133,7 @@ def _table(
     is_bias = part.endswith("bias")
     name = f"{module}.{'bias' if is_bias else 'weight'}" if part else module
     in_base = replace(stored, name=name, shape=(rows,) if is_bias else (rows, 2))
-    same = [t for t in known if t.name.endswith(name) or name.endswith(t.name)]
+    same = [t for t in known if f".{t.name}".endswith(f".{name}") or name.endswith(f".{t.name}")]
     named = [replace(t, stored=in_base) for t in same] or by_name.named_tensors(
         [in_base], least_rows
     )

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from tokengraft.errors import InputError, first_line
 from tokengraft.model.tasks.answers import Answer
 from tokengraft.model.torch_loading import longest_context
 
@@ -29,7 +30,13 @@ def replies(model: Any, tokenizer: Any, prompts: Sequence[str]) -> list[Answer]:
 
 def _chat_ids(tokenizer: Any, prompt: str) -> list[int]:
     chat = [{"role": "user", "content": prompt}]
-    text = tokenizer.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
+    try:
+        text = tokenizer.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
+    except Exception as error:  # a template can raise anything
+        raise InputError(
+            f"The chat template of {tokenizer.name_or_path} fails on one message from the user "
+            f"({first_line(error)}). Correct it."
+        ) from None
     return list(tokenizer.encode(text, add_special_tokens=False))
 
 
