@@ -130,12 +130,13 @@ def test_the_quickstart(tmp_path):
 def test_the_audit_calls_nothing_dead_that_text_produces(name):
     report = tokengraft.audit(outside.host(name))
     dead = {finding.id for finding in report.dead}
-    assert not report.structure
+    # SmolLM2 has no token for some control characters, and drops them from text.
+    assert {f.reason for f in report.structure} == ({"missing-bytes"} if name == "smol" else set())
     assert len(report.undecided) < report.size / 1000
     if dead:
         assert not dead & {
             token
-            for ids in hosts.ids_of(outside.host(name), outside.all_eval_lines(3))
+            for ids in hosts.ids_of(outside.host(name), outside.all_eval_lines(10))
             for token in ids
         }
     reasons = [finding.reason for finding in report.dead]

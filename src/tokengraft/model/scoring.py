@@ -10,6 +10,7 @@ import torch
 
 from tokengraft.formats.loading import LoadedTokenizer
 from tokengraft.model.framing import leading_id
+from tokengraft.model.greedy import greedy
 from tokengraft.model.torch_loading import longest_context
 from tokengraft.results import ModelScore
 
@@ -100,20 +101,11 @@ class _Writer:
         return written, time.perf_counter() - started
 
     def _write(self, rows: Sequence[list[int]], count: int) -> list[list[int]]:
-        longest = max(map(len, rows))
-        ids = torch.tensor(
-            [[-1] * (longest - len(row)) + row for row in rows], device=self.model.device
-        )
-        output = self.model.generate(
-            ids.clamp(min=0),
-            attention_mask=(ids >= 0).long(),
-            do_sample=False,
-            num_beams=1,
-            repetition_penalty=1.0,
+        return greedy(
+            self.model,
+            rows,
             min_new_tokens=count,
             max_new_tokens=count,
-            max_length=None,
             pad_token_id=self.lead,
             sequence_bias={(token,): float(self.bias) for token in self.new if self.bias} or None,
         )
-        return list(output[:, longest:].tolist())

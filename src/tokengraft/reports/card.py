@@ -101,8 +101,8 @@ def _language_sentences(languages: Sequence[LanguageChange]) -> Iterator[str]:
     if before:
         yield (
             f"On the parallel text they take {fmean(after):.2f} times the tokens of English on "
-            f"average, and took {fmean(before):.2f}. The dearest takes {max(after):.2f} times, "
-            f"where the dearest took {max(before):.2f}."
+            f"average, and took {fmean(before):.2f}. The highest is now {max(after):.2f}, "
+            f"and was {max(before):.2f}."
         )
 
 

@@ -90,6 +90,9 @@ def adapt_page(report: AdaptReport, findings: Sequence[Finding]) -> str:
         unit = "word" if best.has_spaces else "character"
         old, new = (getattr(best, f"per_{unit}_{side}") for side in ("before", "after"))
         figures.append((f"{old:.3f} → {new:.3f}", f"tokens per {unit}, {best.name}"))
+    if report.languages:
+        mean = sum(each.change_percent for each in report.languages) / len(report.languages)
+        figures.append((tables.percent(mean), "tokens in the named languages, on average"))
     if worst.change_percent > 0:
         figures.append(
             (tables.percent(worst.change_percent), f"the highest measured cost, {worst.name}")

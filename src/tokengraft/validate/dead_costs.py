@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from tokengraft.measure.compression import main_script_of
 from tokengraft.measure.probe import PROBE
-from tokengraft.measure.script_lines import SCRIPT_LINES
+from tokengraft.measure.script_lines import SCRIPT_LINES, SELDOM_POINTED
 from tokengraft.rechain import revive
 from tokengraft.recipe.schema import HeldOut
 from tokengraft.results import DeadCost, DeadShare, ScriptShare
-from tokengraft.unicode.scripts import NO_SCRIPT, main_script
+from tokengraft.unicode.scripts import NO_SCRIPT, is_mark, main_script
 from tokengraft.validate.deaths import OF_THE_MERGES, Death, Reason
 from tokengraft.vocab import Engine, Guard, Vocabulary, widened
 
@@ -37,7 +37,8 @@ def dead_costs(
     for script, lines in (
         SCRIPT_LINES | {"Latin": PROBE["English"] + SCRIPT_LINES["Latin"]}
     ).items():
-        texts.setdefault(script, [("the built-in lines", lines)])
+        ordinary = [x for x in lines if script not in SELDOM_POINTED or not any(map(is_mark, x))]
+        texts.setdefault(script, [("a few built-in lines", ordinary)])
     costs = [
         *_of_the_pattern(vocabulary, engine, deaths, texts),
         *_of_the_merges(vocabulary, deaths, texts),

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-
 from tokengraft.errors import InputError, first_line
+from tokengraft.model.greedy import greedy
 from tokengraft.model.tasks.answers import Answer
 from tokengraft.model.torch_loading import longest_context
 
@@ -19,9 +18,9 @@ def replies(model: Any, tokenizer: Any, prompts: Sequence[str]) -> list[Answer]:
     configured = model.generation_config.eos_token_id
     ends = [*(configured if isinstance(configured, list) else [configured]), tokenizer.eos_token_id]
     ends = [token for token in ends if token is not None]
-    answers = []
+    answers, options = [], {"eos_token_id": ends or None, "pad_token_id": ends[0] if ends else 0}
     for start in range(0, len(rows), _BATCH):
-        for written in _generate(model, rows[start : start + _BATCH], ends, most):
+        for written in greedy(model, rows[start : start + _BATCH], max_new_tokens=most, **options):
             length = next((n for n, token in enumerate(written) if token in ends), len(written))
             text = tokenizer.decode(written[:length]).rstrip("\ufffd")
             answers.append(Answer(text, text, stopped=length < len(written)))
@@ -38,20 +37,3 @@ def _chat_ids(tokenizer: Any, prompt: str) -> list[int]:
             f"({first_line(error)}). Correct it."
         ) from None
     return list(tokenizer.encode(text, add_special_tokens=False))
-
-
-def _generate(model: Any, rows: Sequence[list[int]], ends: list[int], most: int) -> list[list[int]]:
-    longest = max(map(len, rows))
-    ids = torch.tensor([[-1] * (longest - len(row)) + row for row in rows], device=model.device)
-    output = model.generate(
-        ids.clamp(min=0),
-        attention_mask=(ids >= 0).long(),
-        do_sample=False,
-        num_beams=1,
-        repetition_penalty=1.0,
-        max_new_tokens=most,
-        max_length=None,
-        eos_token_id=ends or None,
-        pad_token_id=ends[0] if ends else 0,
-    )
-    return list(output[:, longest:].tolist())
