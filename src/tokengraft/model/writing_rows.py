@@ -1,7 +1,6 @@
 """Copying a checkpoint's shards, and setting the new tokens' rows in the copy."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,18 +9,20 @@ import numpy as np
 
 from tokengraft.files import write_files
 from tokengraft.formats.checkpoint import INDEX_ENDING, Checkpoint
-from tokengraft.formats.safetensors_file import StoredTensor, copy_gathered, read_tensors
+from tokengraft.formats.safetensors_file import copy_gathered, read_tensors
 from tokengraft.formats.side_files import SideFiles
-from tokengraft.model.carrying import AdaptedModel, Carry, Fit
+from tokengraft.model.carrying import AdaptedModel
 from tokengraft.model.companions import carry_over, copy_files
 from tokengraft.model.embedding import Embedding
 from tokengraft.model.initialise import NewTokens, blend_for, new_rows, new_tokens
 from tokengraft.model.kinds import kind_of
-from tokengraft.model.layout import Layout, Role, TokenTensor, is_copy
+from tokengraft.model.layout import Layout, Role, TokenTensor
+from tokengraft.model.layout.description import predicts
 from tokengraft.model.record import write_embedding
 from tokengraft.model.resizing import resized_index
 from tokengraft.model.untrained import trained_tokens
-from tokengraft.model.untying import add_head, untying_warnings, write_untied_config
+from tokengraft.model.untying import untying_warnings
+from tokengraft.model.writing_carried import plan_carrying, write_carried
 from tokengraft.progress import Advance, Progress
 from tokengraft.results import EmbedReport
 
@@ -39,7 +40,7 @@ def write_embedded(
     host.checkpoint.fetch(host.companions.carried)
     checkpoint = host.checkpoint.with_weights()
     layout = host.layout.in_files_of(checkpoint)
-    carried = _plan_carrying(healed, plan, checkpoint, layout) if healed else None
+    carried = plan_carrying(healed, plan, checkpoint, layout) if healed else None
     kept = set() if carried else _kept_ids(plan, checkpoint, layout)
     to_set = {index: its for index, its in changes.needing_rows.items() if index not in kept}
     tokens = new_tokens(to_set, host.vocabulary, plan.adapted, host.size)
@@ -49,7 +50,7 @@ def write_embedded(
     with progress.stage("write weights", checkpoint.size) as advance:
         _write_weights(plan, checkpoint, layout, tokens, method, staged, advance)
         if carried:
-            _write_carried(carried, checkpoint, layout, tokens, method, staged)
+            write_carried(carried, checkpoint, layout, tokens, method, staged)
     record: dict[str, Any] = {
         "host_model": Path(checkpoint.name).name,
         "host_rows": layout.embedding.rows,
@@ -89,73 +90,6 @@ def write_embedded(
             *(untying_warnings(checkpoint) if untied else ()),
         ],
     )
-
-
-@dataclass(frozen=True)
-class _Carried:
-    carry: Carry
-    # By the name in the result: the member's matrix, the healed one, and the fit between them.
-    matrices: dict[str, tuple[TokenTensor, StoredTensor, Fit]]
-    new_head: str | None  # where the member is tied and the healed model is not
-
-    @property
-    def likeness(self) -> float:
-        return min(fit.likeness for _, _, fit in self.matrices.values())
-
-    @property
-    def record(self) -> dict[str, Any]:
-        record: dict[str, Any] = {"carried_from": Path(self.carry.source.checkpoint.name).name}
-        if self.carry.healed_survivors:
-            record["healed_survivor_ids"] = sorted(self.carry.healed_survivors)
-        return record | ({"untied": True} if self.new_head else {})
-
-
-def _plan_carrying(
-    healed: AdaptedModel, plan: Embedding, checkpoint: Checkpoint, layout: Layout
-) -> _Carried:
-    """Refuses a model of another family, before anything is copied."""
-    carry, folder = (
-        Carry(healed, checkpoint.name, plan.host.vocabulary, plan.adapted),
-        checkpoint.folder,
-    )
-    tensors, new_head = {tensor.name: tensor for tensor in layout.tensors}, None
-    is_tied = all(is_copy(folder, layout.embedding, head, plan.earlier) for head in layout.heads)
-    if is_tied and healed.has_own_head and kind_of(checkpoint) == "causal":
-        new_head = (layout.heads or healed.layout.heads)[0].name
-        tensors.setdefault(new_head, TokenTensor(layout.embedding, Role.HEAD))
-    matrices = {}
-    for name, tensor in tensors.items():
-        is_tied_copy = is_tied and not new_head and tensor.stored in layout.heads
-        if partner := healed.partner(layout.tensors[0] if is_tied_copy else tensor):
-            read = partial(tensor.stored.read_rows, folder)
-            matrices[name] = (tensor, partner, carry.fit(name, read, tensor.rows, partner))
-    return _Carried(carry, matrices, new_head)
-
-
-def _write_carried(
-    carried: _Carried,
-    checkpoint: Checkpoint,
-    layout: Layout,
-    tokens: NewTokens,
-    method: str,
-    staged: Path,
-) -> None:
-    def written(file: str, name: str) -> StoredTensor:
-        return next(each for each in read_tensors(staged / file) if each.name == name)
-
-    if carried.new_head:
-        write_untied_config(staged)
-        if carried.new_head not in checkpoint.tensors:
-            embedding = written(layout.embedding.file, layout.embedding.name)
-            add_head(checkpoint, embedding, carried.new_head, staged)
-    for name, (tensor, partner, fit) in carried.matrices.items():
-        target, read = (
-            written(tensor.stored.file, name),
-            partial(tensor.stored.read_rows, checkpoint.folder),
-        )
-        blend = blend_for(method, predicts(checkpoint.folder, layout, tensor))
-        for ids, values in carried.carry.rows(read, partner, fit, tokens, blend):
-            target.write_rows(staged, ids, values)
 
 
 def _kept_ids(plan: Embedding, checkpoint: Checkpoint, layout: Layout) -> set[int]:
@@ -226,11 +160,3 @@ def _write_weights(
             jobs += [pool.submit(set_rows, tensor) for tensor in own]
         for job in jobs:
             job.result()
-
-
-def predicts(folder: Path, layout: Layout, tensor: TokenTensor) -> bool:
-    """Whether a tensor's rows give logits. A tied head is left out, or stored as an equal copy."""
-    if tensor.role != Role.INPUT:
-        return True
-    heads: list[StoredTensor] = layout.heads or [layout.embedding]
-    return any(is_copy(folder, tensor.stored, head) for head in heads)

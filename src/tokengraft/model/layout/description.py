@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from importlib.resources import files
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from tokengraft.errors import InputError
@@ -20,7 +21,7 @@ from tokengraft.model.layout.config_sizes import (
     range_starts,
     vocabulary_sizes,
 )
-from tokengraft.model.layout.tensors import Role, TokenTensor
+from tokengraft.model.layout.tensors import Role, TokenTensor, is_copy
 from tokengraft.vocab import Vocabulary
 
 _HASHED = re.compile(r"n_?gram_?emb|engram|hash\w*emb", re.IGNORECASE)
@@ -64,6 +65,14 @@ class _Built:
     config: Mapping[str, Any]  # with the defaults that config.json leaves out
     tensors: list[TokenTensor]
     unloaded: list[StoredTensor]  # the stored tensors that it has no place for
+
+
+def predicts(folder: Path, layout: Layout, tensor: TokenTensor) -> bool:
+    """Whether a tensor's rows give logits. A tied head is left out, or stored as an equal copy."""
+    if tensor.role != Role.INPUT:
+        return True
+    heads: list[StoredTensor] = layout.heads or [layout.embedding]
+    return any(is_copy(folder, tensor.stored, head) for head in heads)
 
 
 def least_rows(vocabulary: Vocabulary) -> int:
