@@ -68,12 +68,6 @@ def causal(section: str, models: dict, language: str, code: str, lines: int) -> 
     publish(f"{section}_writing", [*header, "New tokens, with bias", "Saving, with bias"], rows)
 
 
-def quickstart(scratch: Path) -> None:
-    adapt("quickstart", scratch / "embedded", {"model": SMOL})
-    models = healed(scratch / "embedded", data("train/uk/wikipedia.txt.gz"), (38_000,))
-    causal("quickstart", models, "Ukrainian", "ukr", 100)
-
-
 def german_model(output: Path, model: str) -> Path:
     guard = {"wordfreq": "en", "min_frequency": 1e-6}
     donor = {"scripts": "Latin", "tokens": 4000, "corpus": [data("train/de")], "guard": [guard]}
@@ -251,6 +245,4 @@ def large(scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_sections(
-        {f.__name__: f for f in (quickstart, german, carry, encoder, tagger, gguf, memory, large)}
-    )
+    run_sections({f.__name__: f for f in (german, carry, encoder, tagger, gguf, memory, large)})

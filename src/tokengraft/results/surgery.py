@@ -67,15 +67,19 @@ class BudgetChoice:
     tried: int  # the largest budget that was considered
     share_of_gain: float  # of what that would gain
     more_saves_percent: float  # how much shorter again that would make the text
+    is_short_of_slots: bool = False  # whether `prune` offered too few to try more
 
     @property
     def sentence(self) -> str:
         if self.tokens >= self.tried:
             return f"Chose {self.tokens:,} new tokens, which is all that the text or the offer has."
+        short = (
+            ", and beyond that `prune` or `size` must offer more" if self.is_short_of_slots else ""
+        )
         return (
             f"Chose {self.tokens:,} new tokens, which get {self.share_of_gain:.0%} of the gain of "
             f"{self.tried:,}; the other {self.tried - self.tokens:,} would shorten the text by "
-            f"{self.more_saves_percent:.1f}% more."
+            f"{self.more_saves_percent:.1f}% more{short}."
         )
 
 

@@ -31,7 +31,10 @@ def with_chosen_budget(
     if offer.extra > 0 and must_fill > 0:  # a larger `size` says how many tokens are wanted
         tokens = must_fill
     else:
-        choice = _choose(surveyed, corpus, _ceiling(surveyed, offer.slots - taken), progress)
+        ceiling = _ceiling(surveyed, offer.slots - taken)
+        choice = _choose(surveyed, corpus, ceiling, progress)
+        is_capped = choice.tried == ceiling < _ceiling(surveyed, len(surveyed.host.vocabulary)) / 2
+        choice = replace(choice, is_short_of_slots=is_capped)
         tokens = max(choice.tokens, must_fill)
         choice = choice if tokens == choice.tokens else None
     donors = (*others, donor.model_copy(update={"tokens": tokens}))

@@ -86,8 +86,11 @@ def survey(host: Host, recipe: Recipe, inputs: PruningInputs, progress: Progress
         protected = tokens_used(vocabulary, [b for t in (*guards, wanted) for b in t.pre_tokens])
         for ids in host.engine.iterate(template.sample + wanted.sample):
             protected[ids] = True
+        protected[list(inputs.used)] = True
+        if host.named_pattern:  # kept text used these, but under the new pattern no text does
+            protected[host.named_pattern.silenced] = False
         protected[named_ids(vocabulary, rules.protect, "prune.protect")] = True
-        protected[[*host.named_ids, *inputs.used]] = True
+        protected[list(host.named_ids)] = True
         kept_words = [*chain(*inputs.guards), *inputs.protected]
         protected[_added_tokens_in(kept_words, host, recipe)] = True
         dead = set[int]()

@@ -85,7 +85,8 @@ def _not_a_code(given: str) -> InputError:
 
     by_name = {name.casefold(): code for code, name in LANGUAGES.items()}
     close = get_close_matches(given.casefold(), [*by_name, *LANGUAGES], n=1, cutoff=0.5)
-    if len(given) == 2 and langcodes.tag_is_valid(f"und-{given}"):  # a country, as UA is
+    is_private = given.upper().startswith(("X", "Q", "ZZ", "AA"))
+    if len(given) == 2 and not is_private and langcodes.tag_is_valid(f"und-{given}"):  # a country
         close = [langcodes.Language.get(f"und-{given}").maximize().language or ""]
     hint = f" Did you mean '{by_name.get(close[0], close[0])}'?" if close else ""
     return InputError(
