@@ -93,7 +93,8 @@ def _plan(parser: ArgumentParser) -> None:
     _recipe(parser)
     parser.add_argument(
         "--budgets",
-        default=(),
+        action="append",
+        default=[],
         metavar="N,N",
         help="learn once, and compare these numbers of tokens",
     )

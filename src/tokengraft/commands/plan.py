@@ -106,9 +106,10 @@ def plan(
 
 
 def _parse_budgets(given: Sequence[int] | str) -> list[int]:
-    parts = given.split(",") if isinstance(given, str) else list(map(str, given))
+    text = given if isinstance(given, str) else ",".join(map(str, given))
+    parts = text.split(",") if given else []
     if not all(re.fullmatch(r" ?[1-9]\d{0,6}", part) for part in parts):
-        raise InputError(f"--budgets {given}: write whole numbers above 0, as in 8000,16000.")
+        raise InputError(f"--budgets {text}: write whole numbers above 0, as in 8000,16000.")
     return sorted(set(map(int, parts)))
 
 

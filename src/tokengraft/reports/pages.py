@@ -149,7 +149,11 @@ def plan_page(report: PlanReport) -> str:
                 f"the cost to {worst.name}, which is hit hardest",
             ),
         ],
-        notes=[*(pattern_sentences(report) if report.named_pattern else ()), *report.limits],
+        notes=[
+            *([report.budget.sentence] if report.budget else ()),
+            *(pattern_sentences(report) if report.named_pattern else ()),
+            *report.limits,
+        ],
         warnings=report.warnings,
         charts=[
             *(
