@@ -95,7 +95,10 @@ def survey(host: Host, recipe: Recipe, inputs: PruningInputs, progress: Progress
         protected[_added_tokens_in(kept_words, host, recipe)] = True
         dead = set[int]()
         if rules.tail:
-            dead.update(judge_tokens(vocabulary, host.engine, thorough=False).deaths)
+            engine = host.engine
+            if host.widened:  # or it would search long for the tokens that widening revives
+                engine = engine.cutting_by(vocabulary.pipeline.pre_tokenizer)
+            dead.update(judge_tokens(vocabulary, engine, thorough=False).deaths)
         if host.named_pattern:
             dead.update(host.named_pattern.silenced)
             whole_words = np.array(host.named_pattern.whole_words, dtype=int)

@@ -230,15 +230,18 @@ class Proof:
     def _is_cut_otherwise(self, text: str) -> bool:
         if not self.surgery.lifts.other_pattern:
             return False
+        text = self._normalized(text)
         old, new = (
             e.tokenizer.pre_tokenizer.pre_tokenize_str(text) for e in (self.before, self.after)
         )
         return bool(old != new)
 
-    def _is_donors(self, text: str) -> bool:
+    def _normalized(self, text: str) -> str:
         normalizer = self.before.tokenizer.normalizer
-        text = normalizer.normalize_str(text) if normalizer else text
-        leads = self.surgery.shared_leads
+        return str(normalizer.normalize_str(text)) if normalizer else text
+
+    def _is_donors(self, text: str) -> bool:
+        text, leads = self._normalized(text), self.surgery.shared_leads
         return bool(scripts_in(text) & self.surgery.scripts) or any(
             x in text.encode() for x in leads
         )

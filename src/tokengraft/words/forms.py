@@ -17,6 +17,13 @@ GUARDED_FREQUENCY = 1e-7
 # The least frequency at which a kept language's word is protected: in its usual forms (some 60,000
 # words in English), in any letter case, and after a quotation mark.
 _KEPT, _KEPT_IN_ANY_CASE, _KEPT_QUOTED = 3e-7, 3e-6, 3e-5
+# A list has no punctuation, but every language's text has these.
+_SIGNS_AFTER_A_WORD = [
+    pair
+    for closer in '")\u201d\u00bb'
+    for stop in ".,?!"
+    for pair in (closer + stop, stop + closer)
+]
 _HYPHENATED = 1e-7  # the least frequency of a form that is also taken with a hyphen
 _RESOLUTION = 10_000  # keeps rare words' rare forms above zero in whole numbers
 # The shares of a word's uses: after a space, capitalised, and each of those with no space before.
@@ -66,7 +73,9 @@ def kept_words(language: str) -> WordCounts:
             (False, _KEPT_QUOTED),
         )
     )
-    return WordCounts.added([usual, cased, common.prefixed('"')])
+    endings = pa.array([f" a{signs}" for signs in _SIGNS_AFTER_A_WORD], pa.large_string())
+    ended = WordCounts(endings, np.ones(len(endings)))
+    return WordCounts.added([usual, cased, common.prefixed('"'), ended])
 
 
 def listed_counts(entries: Mapping[str, float], every_form: bool) -> tuple[WordCounts, int]:
