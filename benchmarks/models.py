@@ -47,6 +47,8 @@ def healed(embedded: Path, corpus: Path, *ways: tuple) -> dict:
 
 def scores(models: list, code: str, lines: int, *flags: object) -> list[dict]:
     one_prompt = ["--prompts", "{text: Add 2 and 2.}"]  # chatting is not measured here
+    if models[0] != SMOL:  # the base model has no chat template
+        one_prompt = []
     text = ["--text", data(f"eval/{code}.txt"), "--lines", lines]
     return run("compare", *models, "--models", *text, *one_prompt, *flags)["models"]
 

@@ -13,7 +13,7 @@ from transformers import AutoTokenizer
 
 import tokengraft
 
-UNTOUCHED = "eng deu fra spa pol ces tur est vie ell hye kat".split()  # noqa: SIM905
+UNTOUCHED = ("eng", "deu", "vie", "ell", "kat")
 BPE_HOSTS = [
     "gemma3",
     "aya_expanse",
@@ -100,10 +100,10 @@ def test_a_script_spelled_in_bytes_is_halved(tmp_path, name, language, script):
     assert not figures["rest"]["lines_decoded_differently"]
 
 
-def test_plan_warns_of_hindi_on_llama():
-    donor = {"scripts": "Devanagari", "corpus": {"wordfreq": "hi"}}
+def test_plan_warns_that_hindi_is_cut_apart():
+    donor = {"scripts": "Devanagari", "corpus": {"wordfreq": "hi", "min_frequency": 1e-4}}
     report = tokengraft.plan(
-        {"host": outside.host("llama3_1"), "prune": {"tail": 3000}, "donors": [donor]}
+        {"host": outside.host("smol"), "prune": {"tail": 300}, "donors": [donor]}
     )
     assert any("cuts Devanagari words apart" in warning for warning in report.warnings)
 

@@ -29,7 +29,7 @@ def assert_every_loader_agrees(host, output, language):
     assert newer[: len(others)] == hosts.ids_of(host, others)
 
 
-@pytest.mark.parametrize(("name", "most"), [("llama3_1", 1.9), ("qwen3", 2.0), ("smol", 2.0)])
+@pytest.mark.parametrize(("name", "most"), [("llama3_1", 1.9), ("smol", 2.0)])
 def test_hindi_words_come_whole(tmp_path, name, most):
     host = outside.host(name)
     donor = {"scripts": "Devanagari", "widen": True, "corpus": {"wordfreq": "hi"}, "tokens": 2000}

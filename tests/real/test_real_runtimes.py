@@ -9,6 +9,7 @@ from support.outside import in_llama_cpp
 
 import tokengraft
 from tokengraft import CheckError, InputError
+from tokengraft.vocab.split_patterns import O200K
 
 
 def donor(script, language, tokens):
@@ -41,10 +42,13 @@ def test_an_unknown_runtime_is_refused():
         tokengraft.graft("any", languages="pl", runtimes="onnx")
 
 
-def test_the_check_of_an_export_sees_marks(tmp_path):
+def test_the_check_of_an_export_sees_marks(small_host, tmp_path):
     outside.program("llama-tokenize")
     keys = {"prune": {"tail": 300}, "donors": [donor("Devanagari", "hi", 300) | {"widen": False}]}
-    output = tokengraft.adapt({"host": outside.host("gptoss"), **keys}, tmp_path / "out").output
+    spec = hosts.spec_of(small_host("lookup"))
+    spec["pre_tokenizer"]["pretokenizers"][0]["pattern"] = {"Regex": O200K}  # as in gpt-oss
+    host = hosts.save(spec, tmp_path / "host")
+    output = tokengraft.adapt({"host": host, **keys}, tmp_path / "out").output
     try:
         said = " ".join(tokengraft.export(output, "gguf", tmp_path / "out.gguf").warnings)
     except CheckError as error:
