@@ -48,10 +48,11 @@ def test_weights_kept_in_16_bits_compute_as_in_float32(model_type, work, tmp_pat
     import torch
 
     from tokengraft.formats.checkpoint import open_checkpoint
-    from tokengraft.model import torch_loading
+    from tokengraft.model import halved, torch_loading
     from tokengraft.model.halved import as_stored
 
     monkeypatch.setattr(torch_loading, "_SMALL_BYTES", 0)
+    monkeypatch.setattr(halved, "_BLOCK_VALUES", 7000)  # so that the head is cut into blocks
     monkeypatch.setattr(torch_loading, "_has_fast_bfloat16", lambda _: False)
     host = built(model_type, work, tmp_path, "bfloat16")
     model = torch_loading.load_model(open_checkpoint(host.folder), torch.device("cpu"))

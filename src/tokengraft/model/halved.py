@@ -71,13 +71,19 @@ def _product(inputs: Tensor, matrix: Tensor) -> Tensor:
     """`inputs @ matrix`, with the matrix cut into blocks that are contiguous in memory."""
     if matrix.numel() <= _BLOCK_VALUES:
         return inputs @ matrix.float()
-    if matrix.stride(0) == 1:
-        blocks = matrix.split(max(_BLOCK_VALUES // len(matrix), 1), dim=1)
-        return torch.cat([inputs @ block.float() for block in blocks], dim=1)
-    step = max(_BLOCK_VALUES // matrix.shape[1], 1)
+    # One buffer serves every block. With a new one for each, the heap would grow by the whole
+    # matrix in float32, since the small results in between keep the freed blocks from being reused.
     result = inputs.new_zeros(len(inputs), matrix.shape[1])
+    if matrix.stride(0) == 1:
+        step = max(_BLOCK_VALUES // len(matrix), 1)
+        buffer = inputs.new_empty(step, len(matrix))
+        for part, block in zip(result.split(step, dim=1), matrix.T.split(step), strict=True):
+            part.copy_(inputs @ buffer[: len(block)].copy_(block).T)
+        return result
+    step = max(_BLOCK_VALUES // matrix.shape[1], 1)
+    buffer = inputs.new_empty(step, matrix.shape[1])
     for part, block in zip(inputs.split(step, dim=1), matrix.split(step), strict=True):
-        result.addmm_(part, block.float())
+        result.addmm_(part, buffer[: len(block)].copy_(block))
     return result
 
 
