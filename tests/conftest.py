@@ -28,6 +28,12 @@ def own_cache(tmp_path_factory):
     os.environ["TOKENGRAFT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(autouse=True)
+def quick_collections():
+    """`heal` and `compare` collect garbage. Going through all of torch each time takes a second."""
+    gc.freeze()
+
+
 @pytest.fixture
 def cold_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("TOKENGRAFT_CACHE", str(tmp_path / "cache"))

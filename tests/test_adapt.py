@@ -56,7 +56,7 @@ def test_changes_list_each_id_with_its_pieces(recipe, small_host, kind):
     assert all(host.decode(e["pieces"]) == adapted.decode([e["id"]]) for e in changes["added"])
     card = (output / "README.md").read_text(encoding="utf-8")
     assert changes["fingerprint"] in card
-    assert "LoRA" in card
+    assert "adapters" in card
 
 
 def test_the_resolved_recipe_gives_the_same_bytes_with_other_workers(

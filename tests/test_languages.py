@@ -38,9 +38,14 @@ def run(small_host, tmp_path):
 def test_every_language_gains_and_the_promises_hold(run, small_host, kind):
     report = run(kind, languages=[language("uk"), language("be"), language("el")], tokens=150)
     held_out = {code: lines(code, 40, seed=5) for code in LETTERS}
-    for code in ("uk", "be", "el"):
-        assert length(report.output, held_out[code]) <= length(small_host(kind), held_out[code])
-    assert length(report.output, held_out["uk"]) < 0.9 * length(small_host(kind), held_out["uk"])
+    before, after = (hosts.engine_of(folder) for folder in (small_host(kind), report.output))
+    for code, at_most in (("uk", 0.9), ("be", 1), ("el", 1)):
+        words = " ".join(held_out[code]).split()
+        if kind == "wordpiece":  # it loses a whole word to one unknown token, which is no saving
+            assert not any("<unk>" in after.encode(word).tokens for word in words)
+            words = [word for word in words if "<unk>" not in before.encode(word).tokens]
+        known = [" ".join(words)]
+        assert length(report.output, known) <= at_most * length(small_host(kind), known)
     assert [each.name for each in report.languages] == ["Ukrainian", "Belarusian", "Greek"]
     texts = [line for each in held_out.values() for line in each]
     assert_promises(small_host(kind), report.output, texts, ["Cyrillic", "Greek"])

@@ -12,6 +12,7 @@ from tokengraft.errors import InputError
 from tokengraft.files import OutputFile, user_path
 from tokengraft.formats.loading import tokenizer_paths
 from tokengraft.inputs.host_and_rules import drops_widening
+from tokengraft.inputs.languages import SHORT_LIST
 from tokengraft.inputs.recipe_inputs import RecipeInputs, read_recipe_inputs
 from tokengraft.inputs.sampling import sample_words
 from tokengraft.progress import Progress
@@ -68,7 +69,7 @@ def init(
     if not recipe.is_all_on_disk:
         raise InputError("A recipe names its text. Give files or a data set, or use `graft`.")
     reader = CorpusReader(Resources(), progress or Progress())
-    inputs = read_recipe_inputs(_for_the_curve(recipe, as_donor), reader, None)
+    inputs = read_recipe_inputs(_for_the_curve(recipe, as_donor), reader, None, budget_only=True)
     text = _starter(str(host), recipe, inputs, reader, as_donor).text()
     if output:
         read = source_paths(recipe.sources) + tokenizer_paths(inputs.host)
@@ -93,7 +94,7 @@ def _for_the_curve(recipe: Recipe, adds_word_list: bool) -> Recipe:
         corpus = list(map(shortened, entry.corpus))
         word_list = list_for(entry.written)
         if adds_word_list and word_list and corpus and not any(s.share for s in corpus):
-            corpus.append(Source(wordfreq=word_list, share=0.5))
+            corpus.append(Source(wordfreq=word_list, min_frequency=SHORT_LIST, share=0.5))
         return entry.model_copy(update={"corpus": tuple(corpus)})
 
     return recipe.model_copy(update={"languages": tuple(map(with_less_text, recipe.languages))})

@@ -29,7 +29,7 @@ from tokengraft.reports.report_files import ReportFiles
 from tokengraft.results import BudgetOutcome, PlanReport
 from tokengraft.surgery.budget import slots_wanted
 from tokengraft.surgery.donors import JointCorpus
-from tokengraft.surgery.gain_curve import with_chosen_budget
+from tokengraft.surgery.gain_curve import MOST_TOKENS_TRIED, with_chosen_budget
 from tokengraft.surgery.preview import blanked, preview, slots_planned
 from tokengraft.surgery.survey import Survey
 from tokengraft.surgery.sweep import budget_outcomes, widening_gain, with_budget
@@ -65,7 +65,7 @@ def plan(
         if not (checked.donors or checked.languages):
             raise InputError("--budgets are numbers of new tokens, and the recipe has no `donors`.")
         checked = with_budget(checked, sizes[-1])
-    checked, progress = with_joint_donor(checked), progress or Progress()
+    checked, progress = with_joint_donor(checked, MOST_TOKENS_TRIED), progress or Progress()
     reader = CorpusReader(Resources(checked.memory), progress)
     check_language_texts(checked, reader)
     held_out, loaded = read_held_out(checked.evaluate), open_host(checked, progress)

@@ -61,11 +61,15 @@ class JointLearner(LearnedDonor):
         at_start = self._gauge_tokens(vocabulary)
         pairs_at_start = np.array([(rows.lengths - 1).sum() for rows, _ in gauges])
 
+        in_force = np.ones(len(gauges))
+
         def steer(pairs: PairCounts) -> None:
             left = np.bincount(gauge_of_row, pairs.pairs_left(sum(sizes)), len(gauges))
             factors = self._factors(at_start - (pairs_at_start - left), at_start, _FAIRNESS)
-            by_row = np.repeat([*factors, 0], [*sizes, len(gauge_of_row)])
-            pairs.reweigh(np.ceil(weights * by_row))
+            if not np.array_equal(factors, in_force):
+                in_force[:] = factors
+                by_row = np.repeat([*factors, 0], [*sizes, len(gauge_of_row)])
+                pairs.reweigh(np.ceil(weights * by_row))
 
         admits, total = partial(self._admits_word, guard), self.counts.total
         joins = learn_merges(vocabulary, (words, weights), slots, admits, advance, total, steer)

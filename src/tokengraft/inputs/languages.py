@@ -14,7 +14,6 @@ from tokengraft.recipe import Donor, Prune, Recipe, Source
 from tokengraft.recipe.languages import Language
 from tokengraft.recipe.schema import JointDonor
 from tokengraft.surgery.donors import Corpus, JointCorpus
-from tokengraft.surgery.gain_curve import MOST_TOKENS_TRIED
 from tokengraft.unicode.languages import ENGLISH, WrittenLanguage, identify
 from tokengraft.unicode.scripts import script_of
 from tokengraft.vocab import Pipeline
@@ -23,19 +22,22 @@ from tokengraft.words.hygiene import spelling_warnings
 from tokengraft.words.wordfreq_lists import list_for
 
 # A language that gets fewer tokens than this gains nothing from words rarer than one in a million.
-_TOKENS_FOR_WHOLE_LIST, _SHORT_LIST = 12_000, 1e-6
+_TOKENS_FOR_WHOLE_LIST, SHORT_LIST = 12_000, 1e-6
 _SAMPLED_LIST = 1e-5
 _GAUGE_WORDS, _GAUGE_LINES = 5000, 2000
 _PARALLEL_BYTES = 500_000_000
 _LEAST_SHARE_OF_LETTERS = 0.25
 
 
-def with_joint_donor(recipe: Recipe) -> Recipe:
-    """The recipe with its `languages` as a last donor, and with their defaults for `prune`."""
+def with_joint_donor(recipe: Recipe, tokens_for_now: int) -> Recipe:
+    """The recipe with its `languages` as a last donor, and with their defaults for `prune`.
+
+    Without a budget, that donor asks for `tokens_for_now` until the gain curve is known.
+    """
     if not recipe.languages:
         return recipe
     tokens_each = (recipe.tokens or 0) / len(recipe.languages)
-    depth = None if tokens_each >= _TOKENS_FOR_WHOLE_LIST else _SHORT_LIST
+    depth = None if tokens_each >= _TOKENS_FOR_WHOLE_LIST else SHORT_LIST
     languages = tuple(_with_corpus(entry, depth) for entry in recipe.languages)
     written = [entry.written for entry in languages]
     scripts = tuple(dict.fromkeys(script for each in written for script in each.scripts))
@@ -43,7 +45,7 @@ def with_joint_donor(recipe: Recipe) -> Recipe:
     donor = JointDonor.model_construct(
         scripts=scripts,
         name=_listed_names(written),
-        tokens=None if recipe.tokens else MOST_TOKENS_TRIED,  # until the gain curve is known
+        tokens=None if recipe.tokens else tokens_for_now,
         corpus=tuple(source for entry in languages for source in entry.corpus),
         guard=(Source(wordfreq="en"),) if guards_english else (),
         languages=languages,

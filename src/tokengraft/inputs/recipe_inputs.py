@@ -21,7 +21,7 @@ from tokengraft.recipe.schema import HeldOut
 from tokengraft.results import BudgetChoice
 from tokengraft.surgery.budget import slots_wanted
 from tokengraft.surgery.donors import JointCorpus, Supply
-from tokengraft.surgery.gain_curve import with_chosen_budget
+from tokengraft.surgery.gain_curve import MOST_TOKENS_TRIED, with_chosen_budget
 from tokengraft.surgery.survey import Survey
 from tokengraft.vocab import Pipeline
 
@@ -43,10 +43,13 @@ class RecipeInputs:
 
 
 def read_recipe_inputs(
-    recipe: Recipe, reader: CorpusReader, output: OutputFolder | None
+    recipe: Recipe, reader: CorpusReader, output: OutputFolder | None, budget_only: bool = False
 ) -> RecipeInputs:
-    """`output` is where the result is meant to go. It is checked before any long work."""
-    recipe = with_joint_donor(recipe)
+    """`output` is where the result is meant to go. It is checked before any long work.
+
+    With `budget_only`, the inputs tell how many tokens to take, but are not enough to graft them.
+    """
+    recipe = with_joint_donor(recipe, 1 if budget_only else MOST_TOKENS_TRIED)
     paths = recipe_paths(recipe)
     if output:
         output.reading(*paths).check()
@@ -54,7 +57,8 @@ def read_recipe_inputs(
     check_language_texts(recipe, reader)
     chooses_budget = bool(recipe.languages) and not recipe.tokens
     pipeline = Future[Pipeline]()
-    with reading_ahead(recipe.donors, reader, pipeline) as supply_readers:
+    to_read = () if budget_only and not chooses_budget else recipe.donors
+    with reading_ahead(to_read, reader, pipeline) as supply_readers:
         host = open_host(recipe, reader.progress)
         wide = read_widening(recipe, host, reader, held_out)
         pipeline.set_result(wide.pipeline)

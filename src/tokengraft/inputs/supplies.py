@@ -85,9 +85,11 @@ def reading_ahead(
 
 
 def _is_small(donor: Donor, reader: CorpusReader) -> bool:
-    if reader.resources.scheduler or isinstance(donor, JointDonor):
+    if reader.resources.scheduler:
         return False
     if any(s.dataset or s.texts or any(map(is_remote, s.files)) for s in donor.corpus):
         return False
     paths = source_paths(source for source in donor.corpus if source.files)
+    if not paths:
+        return isinstance(donor, JointDonor)  # word lists
     return 0 < sum(path.stat().st_size for path in paths) < _SMALL_CORPUS_BYTES
