@@ -4,6 +4,7 @@ import base64
 import json
 import shutil
 import unicodedata
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -151,8 +152,10 @@ def in_tiktoken(path, lines):
 
 
 @pytest.mark.parametrize("name", per_host(*EXPORTS))
-def test_exports_in_their_runtimes(adapted, tmp_path, name):
+def test_exports_in_their_runtimes(adapted, tmp_path, monkeypatch, name):
     outside.program("llama-tokenize")
+    # Reading a large host takes longer than exporting it, so the four formats share one reading.
+    monkeypatch.setattr("tokengraft.commands.export.load_tokenizer", cache(load_tokenizer))
     for format_ in FORMATS:
         if format_ in EXPORTS[name]:
             assert (

@@ -168,8 +168,8 @@ def naive_graft(host, count):
     return spec
 
 
-def test_a_naive_graft_onto_aya_is_found_and_repaired(tmp_path):
-    host = outside.host("aya_expanse")
+def test_a_naive_graft_is_found_and_repaired(tmp_path):
+    host = outside.host("smol")
     broken = hosts.save(naive_graft(host, 1500), tmp_path / "broken", config=False)
     killed = unbuilt(broken) - unbuilt(host)
     assert len(killed) > 200
@@ -179,7 +179,7 @@ def test_a_naive_graft_onto_aya_is_found_and_repaired(tmp_path):
         if finding.reason != "outside-alphabet"
     }
     assert found == killed
-    report = tokengraft.repair(broken, tmp_path / "fixed")
+    report = tokengraft.repair(broken, tmp_path / "fixed", grow=True)
     assert {finding.token for finding in report.revived} == killed
     assert unbuilt(report.output) <= unbuilt(host)
     old, new = (hosts.engine_of(folder).get_vocab() for folder in (broken, report.output))

@@ -52,7 +52,7 @@ def test_placeholders_alone_change_no_other_text(tmp_path):
 
 
 def test_a_kept_language_keeps_its_acronyms_and_compounds(tmp_path):
-    host, kept = outside.host("xlmr"), {"keep_languages": ["en", "uk"]}
+    host, kept = outside.host("xlmr"), {"keep_languages": ["en", "uk"], "tail": 170_002}
     output = tokengraft.adapt({"host": host, "size": 80_000, "prune": kept}, tmp_path / "o").output
     before, after = map(hosts.engine_of, (host, output))
     words = 'The UN said: "The home-based DNA test". США та ООН'

@@ -2,9 +2,10 @@
 
 import json
 import subprocess
+import unicodedata
 
 import pytest
-from support import hosts, outside
+from support import hosts, outside, text
 from support.outside import in_llama_cpp
 
 import tokengraft
@@ -29,6 +30,10 @@ def test_widening_that_llama_cpp_runs(tmp_path, name, script, language, file):
     assert report.runtimes_checked == ["llama.cpp"]
     gguf = tokengraft.export(report.output, "gguf", tmp_path / "out.gguf").output
     lines = outside.eval_lines(file)
+    normalizes = any("llama.cpp does not normalize" in warning for warning in report.warnings)
+    assert normalizes == (name == "qwen3")
+    if normalizes:
+        lines = [unicodedata.normalize("NFC", line) for line in lines]
     (before,), (after,) = (hosts.ids_of(f, ["\n".join(lines)]) for f in (host, report.output))
     assert len(after) < 0.72 * len(before)
     assert in_llama_cpp(gguf, lines) == after
@@ -54,6 +59,16 @@ def test_the_check_of_an_export_sees_marks(small_host, tmp_path):
     except CheckError as error:
         said = str(error)
     assert "Devanagari" in said
+
+
+def test_text_that_llama_cpp_would_not_normalize_is_named(recipe, tmp_path):
+    outside.program("llama-tokenize")
+    decomposed = unicodedata.normalize("NFD", "її їжа")
+    held_out = text.write(tmp_path / "held-out.txt", [decomposed, "вона"])
+    report = tokengraft.adapt(recipe("lookup", runtimes="llama.cpp", evaluate=[str(held_out)]))
+    (warning,) = (each for each in report.warnings if "does not normalize" in each)
+    assert "Cyrillic" in warning
+    assert "% more ids" in warning
 
 
 def test_a_special_token_on_mistral():
@@ -94,7 +109,9 @@ def test_a_healed_model_goes_to_llama_cpp_in_one_command(adapted, tmp_path):
     host = outside.hub(outside.SMOL, weights=True)
     embedded = tokengraft.embed(host, adapted("smol"), tmp_path / "embedded").output
     corpus = {"files": outside.data("train/uk/parliament.txt.gz"), "limit": "200KB"}
-    healed = tokengraft.heal(embedded, corpus, tmp_path / "healed", tokens=400).output
+    healed = tokengraft.heal(
+        embedded, corpus, tmp_path / "healed", tokens=200, loss="distil"
+    ).output
     for broken, message in ((tmp_path / "absent.py", "convert_hf_to_gguf"), (__file__, "failed")):
         with pytest.raises(InputError, match=message):
             tokengraft.export(healed, "gguf", tmp_path / "model.gguf", converter=broken)

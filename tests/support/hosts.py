@@ -2,6 +2,7 @@
 
 import json
 import string
+from functools import lru_cache
 
 from tokenizers import (
     Regex,
@@ -135,8 +136,12 @@ def engine_of(folder):
     return Tokenizer.from_file(str(folder / "tokenizer.json"))
 
 
+_parsed = lru_cache(maxsize=2)(Tokenizer.from_buffer)  # a real host takes seconds
+
+
 def ids_of(folder, lines):
-    return [e.ids for e in engine_of(folder).encode_batch_fast(lines, add_special_tokens=False)]
+    engine = _parsed((folder / "tokenizer.json").read_bytes())
+    return [e.ids for e in engine.encode_batch_fast(lines, add_special_tokens=False)]
 
 
 def with_placeholders(spec, count=6):

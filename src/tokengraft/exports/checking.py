@@ -8,6 +8,7 @@ from pathlib import Path
 from tokengraft.errors import CheckError
 from tokengraft.files import temporary_folder
 from tokengraft.formats.gguf_vocabulary import write_gguf
+from tokengraft.formats.implied_pipelines import unicode_form
 from tokengraft.formats.side_files import SideFiles
 from tokengraft.formats.tokenizer_json import write_tokenizer
 from tokengraft.measure.compression import main_script_of
@@ -64,8 +65,7 @@ class Differences:
         ours, theirs = (
             sum(len(side[r]) for r in self.running_rows) for side in (self.ours, self.theirs)
         )
-        change = f"{abs(theirs / max(ours, 1) - 1):.0%} {'more' if theirs >= ours else 'fewer'} ids"
-        return f"{len(self.rows):,} of {len(self.texts):,} texts, {change}"
+        return f"{len(self.rows):,} of {len(self.texts):,} texts, {_change(ours, theirs)}"
 
 
 def find_differences(
@@ -189,6 +189,7 @@ def check_in_llama_cpp(
         if not encode:
             return [], [f"{runtimes.LLAMA_CPP} is not installed, so the result was not run in it."]
         _, found = find_differences(subject, runtimes.LLAMA_CPP, encode, lines)
+        warnings = _normal_form_warnings(subject, encode, lines)
     new = set(subject.new)
     for each in found:
         for row in each.rows:
@@ -204,7 +205,6 @@ def check_in_llama_cpp(
                     f"The new tokens do not work in llama.cpp, so nothing was written: on "
                     f"{each.script} text, {shown}. {remedy} `runtimes`."
                 )
-    warnings = []
     for each in found:
         row = each.rows[0]
         shown = difference(subject.engine, "it", each.ours[row], each.theirs[row])
@@ -212,3 +212,26 @@ def check_in_llama_cpp(
             f"llama.cpp cuts some {each.script} text otherwise ({each.size()}): {shown}."
         )
     return ["llama.cpp"], warnings
+
+
+def _normal_form_warnings(
+    subject: Exported, encode: runtimes.Encode, lines: Sequence[str]
+) -> list[str]:
+    """The check is of normalized text. This says what happens to the user's text as it stands."""
+    vocabulary = subject.vocabulary
+    if not (vocabulary.alphabet.byte_level and (form := unicode_form(vocabulary))):
+        return []
+    warning = f"llama.cpp does not normalize, so give it text in {form}, as for the host."
+    if others := [line for line in lines if vocabulary.pipeline.normalize(line) != line]:
+        text = "\n".join(others)
+        (ours,), (theirs,) = subject.engine.encode([text]), encode([text])
+        script = main_script_of(others) or "Latin"
+        warning += (
+            f" {len(others):,} of your lines are not, most of them in {script}. They take "
+            f"{_change(len(ours), len(theirs))} there."
+        )
+    return [warning]
+
+
+def _change(ours: int, theirs: int) -> str:
+    return f"{abs(theirs / max(ours, 1) - 1):.0%} {'more' if theirs >= ours else 'fewer'} ids"
