@@ -67,6 +67,15 @@ def test_weights_kept_in_16_bits_compute_as_in_float32(model_type, work, tmp_pat
     assert report.held_out_saved == pytest.approx(report.held_out_after, rel=0.01)
 
 
+@pytest.mark.parametrize("model_type", ["llama", "fnet"])
+def test_a_device_that_is_fast_at_bfloat16(model_type, work, tmp_path, monkeypatch):
+    monkeypatch.setattr("tokengraft.model.torch_loading._has_fast_bfloat16", lambda _: True)
+    host = built(model_type, work, tmp_path)
+    embedded = tokengraft.embed(host.folder, work / "same size", tmp_path / "embedded").output
+    report = tokengraft.heal(embedded, work / "text.txt", tmp_path / "healed", tokens=400)
+    assert report.held_out_saved == pytest.approx(report.held_out_after, rel=0.01)
+
+
 def test_an_untested_type_gets_a_warning(work, tmp_path):
     host = built("llama", work, tmp_path)
     assert not tokengraft.embed(host.folder, work / "same size", tmp_path / "known").warnings

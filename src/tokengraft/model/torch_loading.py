@@ -20,6 +20,7 @@ from tokengraft.model.network import UnsupportedError
 
 _SMALL_BYTES = 400 << 20  # of stored weights, which may take twice that in float32
 HALF_PRECISIONS = {"BF16": torch.bfloat16, "F16": torch.float16}
+_WITHOUT_BFLOAT16 = ("fnet",)  # torch has no Fourier transform in it
 _TORCH_FOR_MPS = "2.10"  # the first with `embedding_bag` and sparse gradients on a Mac's GPU
 
 
@@ -101,6 +102,8 @@ def load_model(
     largest = max(checkpoint.tensors.values(), key=lambda tensor: tensor.size)
     stored = HALF_PRECISIONS.get(largest.dtype)
     in_bfloat16 = _has_fast_bfloat16(device) and not (exact and device.type == "cpu")
+    if checkpoint.config.get("model_type") in _WITHOUT_BFLOAT16:
+        in_bfloat16 = False
     needed = checkpoint.size / 2 if in_bfloat16 and not stored else checkpoint.size
     if needed > free_bytes(device):
         raise _lack_of_memory(checkpoint, device)  # a CPU's process would be killed without a word
