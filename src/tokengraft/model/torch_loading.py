@@ -20,7 +20,7 @@ from tokengraft.model.network import UnsupportedError
 
 _SMALL_BYTES = 400 << 20  # of stored weights, which may take twice that in float32
 HALF_PRECISIONS = {"BF16": torch.bfloat16, "F16": torch.float16}
-_WITHOUT_BFLOAT16 = ("fnet",)  # torch has no Fourier transform in it
+_WITHOUT_BFLOAT16 = ("fnet", "mra")  # their layers compute in float32 only
 _TORCH_FOR_MPS = "2.10"  # the first with `embedding_bag` and sparse gradients on a Mac's GPU
 
 
