@@ -3,8 +3,9 @@
 import ctypes
 import gc
 import platform
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ from torch.utils.checkpoint import checkpoint
 
 _HAS_GLIBC = platform.libc_ver()[0] == "glibc"
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_MADV_PAGEOUT = 21  # Linux's; the memory reads the same afterwards
+_SECONDS_BETWEEN_PAGE_OUTS = 0.2
 
 
 def free_bytes(device: torch.device) -> int:
@@ -34,12 +37,48 @@ def release_memory(device: torch.device) -> None:
         torch.cuda.empty_cache()
     elif device.type == "mps":
         torch.mps.empty_cache()
-    _trim_heap()
+    trim_heap()
 
 
-def _trim_heap() -> None:
+def trim_heap() -> None:
+    """Give freed memory back to the system."""
     if _HAS_GLIBC:
         ctypes.CDLL(None).malloc_trim(0)
+
+
+@contextmanager
+def paging_out(files: Iterable[Path]) -> Iterator[None]:
+    """While a model loads, give back the pages of its files that have been read.
+
+    transformers maps the files into memory, and copies a layer's experts into one tensor. The
+    mapped originals would stay beside the copies, and so double what such a model takes.
+    """
+    if not _HAS_GLIBC:
+        yield
+        return
+    paths, is_loaded = {bytes(file.resolve()) for file in files}, threading.Event()
+
+    def keep_paging_out() -> None:
+        while not is_loaded.wait(_SECONDS_BETWEEN_PAGE_OUTS):
+            _page_out(paths)
+
+    thread = threading.Thread(target=keep_paging_out)
+    thread.start()
+    try:
+        yield
+    finally:
+        is_loaded.set()
+        thread.join()
+    _page_out(paths)
+
+
+def _page_out(paths: Collection[bytes]) -> None:
+    for region in Path("/proc/self/maps").read_bytes().splitlines():
+        addresses, *_, path = region.split(maxsplit=5)
+        if path in paths:
+            start, end = (int(address, 16) for address in addresses.split(b"-"))
+            size = ctypes.c_size_t(end - start)
+            ctypes.CDLL(None).madvise(ctypes.c_void_p(start), size, _MADV_PAGEOUT)
 
 
 def recomputed(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
@@ -58,7 +97,7 @@ def in_little_memory(function: Callable[..., Any], inputs: torch.Tensor, *others
 
     def released(*arguments: Any) -> Any:
         if inputs.is_cpu:
-            _trim_heap()
+            trim_heap()
         return function(*arguments)
 
     return recomputed(released, inputs, *others)

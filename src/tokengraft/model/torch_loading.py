@@ -15,7 +15,7 @@ from tokengraft.formats.checkpoint import Checkpoint
 from tokengraft.model.halved import compute_in_float32
 from tokengraft.model.kinds import architecture, model_kind
 from tokengraft.model.layout.built import class_to_run
-from tokengraft.model.memory import free_bytes
+from tokengraft.model.memory import free_bytes, paging_out
 from tokengraft.model.network import UnsupportedError
 
 _SMALL_BYTES = 400 << 20  # of stored weights, which may take twice that in float32
@@ -124,9 +124,10 @@ def _from_files(checkpoint: Checkpoint, dtype: torch.dtype, model_class: Any) ->
         from transformers import AutoConfig
 
         config = AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
-        model, loading = (model_class or class_to_run(config, kind)).from_pretrained(
-            checkpoint.folder, dtype=dtype, use_safetensors=True, output_loading_info=True
-        )
+        with paging_out(checkpoint.folder / name for name in checkpoint.files):
+            model, loading = (model_class or class_to_run(config, kind)).from_pretrained(
+                checkpoint.folder, dtype=dtype, use_safetensors=True, output_loading_info=True
+            )
     except Exception as error:  # its failures share no base class
         if isinstance(error, MemoryError) or "allocate memory" in str(error):
             raise

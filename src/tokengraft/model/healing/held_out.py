@@ -11,6 +11,7 @@ from typing import TypeVar
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from tokengraft.model.healing.batches import Batch, Batcher
 from tokengraft.model.healing.distilling import Distiller, Lessons
@@ -25,6 +26,7 @@ _SECONDS = 10  # after which a slow device stops adding batches
 _LINE_CHARACTERS = 200
 _LINES_PER_BATCH = 12
 _MOST_LOGITS = 1 << 25  # at one time
+_POSITIONS = 16  # whose logits are copied for the softmax at one time
 
 
 class HeldOut:
@@ -93,5 +95,7 @@ def own_nats(network: Network, batch: Batch) -> Tensor:
         )
         logits = network.own_logits(given, source)[:, -batch.targets.shape[1] :]
         for line, targets in zip(logits, batch.targets[rows], strict=True):
-            nats.append(torch.nn.functional.cross_entropy(line.float(), targets, reduction="none"))
+            for part, wanted in zip(line.split(_POSITIONS), targets.split(_POSITIONS), strict=True):
+                nats.append(cross_entropy(part.float(), wanted, reduction="none"))
+        del logits, line, part  # before the next lines' logits take their memory
     return torch.cat(nats)

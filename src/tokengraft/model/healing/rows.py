@@ -10,6 +10,7 @@ from torch import Tensor
 from tokengraft.model.halved import as_stored
 from tokengraft.model.healing.deltas import Pieces
 from tokengraft.model.lookups import Tokens
+from tokengraft.model.memory import trim_heap
 from tokengraft.model.network import MAIN, Network
 
 OUTPUT = "output"  # the name of a head that is not tied
@@ -85,6 +86,7 @@ class Rows:
     def fold(self, rows_of: Callable[[str, Tensor], Tensor]) -> None:
         """Put rows into the model's own matrices, rounded as the files will hold them."""
         for slots in self.blocks:
+            trim_heap()  # of what the last block freed
             # All are computed first, since one matrix's new rows may depend on another's old ones.
             values = {name: rows_of(name, slots) for name in self.matrices}
             for name, rows in values.items():

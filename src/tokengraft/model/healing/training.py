@@ -2,9 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import torch
@@ -16,6 +14,7 @@ from tokengraft.model.healing.held_out import HeldOut
 from tokengraft.model.healing.rows import OUTPUT
 from tokengraft.model.healing.stages import STAGES, TrainingStage
 from tokengraft.model.healing.state import Budget, Run, SavedState, Stored
+from tokengraft.model.memory import trim_heap
 from tokengraft.model.network import MAIN, UnsupportedError
 from tokengraft.progress import Advance
 
@@ -87,7 +86,9 @@ class Training:
         self.run = replace(
             old.run, sample_batches=self.run.sample_batches, held_out=self.run.held_out
         )
-        self._settle("next-token", partial(healer.rows.put, values), len(self._stages) - 1)
+        before = healer.rows.taken()
+        healer.rows.put(values)
+        self._settle("next-token", before, len(self._stages) - 1)
 
     def go(self, advance: Advance) -> None:
         advance(min(self._budget.spent(self.run), 1))
@@ -101,21 +102,22 @@ class Training:
                 self._restore(stage, self._underway)
                 self._underway = None
             self._train(stage, edges[number], edges[number + 1], advance)
-            self._settle(loss, partial(self._healer.rows.fold, stage.rows), number + 1)
-            del stage  # before the next one takes its memory
+            before = self._healer.rows.taken()
+            self._healer.rows.fold(stage.rows)
+            del stage  # the held-out check and the next stage need its memory
+            trim_heap()
+            self._settle(loss, before, number + 1)
+            del before
 
-    def _settle(self, loss: str, put_rows: Callable[[], None], next_stage: int) -> None:
-        """Put a stage's rows into the model, and take them out again if they do no good."""
+    def _settle(self, loss: str, before: dict[str, torch.Tensor], next_stage: int) -> None:
+        """Keep the rows that a stage has put into the model, or go back to those from `before`."""
         rows, run = self._healer.rows, self.run
-        before = rows.taken()
-        put_rows()
         held_out = self._held_out_loss()
         is_forced = self._healer.job.options.loss != "auto" and math.isfinite(held_out)
         if held_out < run.held_out[-1] or is_forced:
             run.kept, run.held_out = [*dict.fromkeys([*run.kept, loss])], [*run.held_out, held_out]
         else:
             rows.put(before)
-        del before
         run.stage, run.stage_steps = next_stage, 0
         self._state.save_rows(rows.taken() | {"seen": torch.from_numpy(self.seen)}, run)
 
