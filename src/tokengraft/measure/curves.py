@@ -46,8 +46,8 @@ def _(
     """An appended merge joins two finished pieces, so each of its firings saves one token."""
     final = np.bincount(np.fromiter(chain.from_iterable(ids), np.int64), minlength=len(adapted))
     saved = np.ones(len(grafted))
-    for at in np.flatnonzero(adapted.graph.ranks[grafted] < 0):  # a character falls back to bytes
-        saved[at] = len(adapted.texts[grafted[at]] or b"") - 1
+    for at in np.flatnonzero(adapted.graph.ranks[grafted] < 0).tolist():
+        saved[at] = len(adapted.texts[grafted[at]] or b"") - 1  # a character falls back to bytes
     if not adapted.byte_fallback:  # it was one unknown token before, and is one token now
         saved[adapted.graph.ranks[grafted] < 0] = 0
     saved *= adapted.graph.firings(final)[grafted]

@@ -64,9 +64,8 @@ class Alphabet:
         units = np.array([*_TO_LATIN1, 0x100], dtype=np.uint16)[np.minimum(points, len(_TO_LATIN1))]
         offsets = offsets_of(np.array([len(spelling or "") for spelling in spellings], dtype=int))
         texts: list[bytes | None] = [*Ragged(units.astype(np.uint8), offsets).byte_rows()]
-        for row in np.flatnonzero(
-            Ragged(units, offsets).any(units > 0xFF) | (np.diff(offsets) == 0)
-        ):
+        has_no_bytes = Ragged(units, offsets).any(units > 0xFF) | (np.diff(offsets) == 0)
+        for row in np.flatnonzero(has_no_bytes).tolist():
             texts[row] = b"" if spellings[row] == "" else None
         return texts
 
