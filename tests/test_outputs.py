@@ -43,7 +43,9 @@ FILES = {
     "export sentencepiece": lambda i, o, **k: tokengraft.export(
         i.pieces, "sentencepiece", o, text=[i.text], **k
     ),
-    "init": lambda i, o, **k: tokengraft.init(i.host, "uk", o, tokens=20, corpus=[i.text], **k),
+    "init": lambda i, o, **k: tokengraft.init(
+        i.host, "uk", o, tokens=20, corpus=[i.text], keep_languages=(), **k
+    ),
 }
 WRITERS = FOLDERS | FILES
 pytestmark = pytest.mark.xdist_group("outputs")

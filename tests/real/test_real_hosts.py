@@ -80,7 +80,7 @@ def test_a_deep_tail_keeps_chats_and_sums(tmp_path, name, tail):
 
 
 @pytest.mark.parametrize(
-    ("name", "language", "script"), [("llama3_1", "amh", "Ethi"), ("mistral_v1", "ory", "Orya")]
+    ("name", "language", "script"), [("smol", "amh", "Ethi"), ("mistral_v1", "ory", "Orya")]
 )
 def test_a_script_spelled_in_bytes_is_halved(tmp_path, name, language, script):
     lines = outside.eval_lines(language)

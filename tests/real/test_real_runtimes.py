@@ -25,7 +25,8 @@ def donor(script, language, tokens):
 def test_widening_that_llama_cpp_runs(tmp_path, name, script, language, file):
     outside.program("llama-tokenize")
     host = outside.host(name)
-    keys = {"prune": {"tail": 2000}, "donors": [donor(script, language, 2000)]}
+    prune = {"keep": {"Han": 0.2, "Arabic": 0.2, "Cyrillic": 0.2}}
+    keys = {"prune": prune, "donors": [donor(script, language, 2000)]}
     report = tokengraft.adapt({"host": host, "runtimes": "llama.cpp", **keys}, tmp_path / "out")
     assert report.runtimes_checked == ["llama.cpp"]
     gguf = tokengraft.export(report.output, "gguf", tmp_path / "out.gguf").output
@@ -102,8 +103,10 @@ def test_outputs_load_in_tokenizers_1(recipe, corpus, kind):
 
 
 @pytest.mark.xdist_group("smol")
-def test_a_healed_model_goes_to_llama_cpp_in_one_command(adapted, tmp_path):
+def test_a_healed_model_goes_to_llama_cpp_in_one_command(adapted, tmp_path, monkeypatch):
     from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    monkeypatch.setattr("tokengraft.model.healing.held_out._SECONDS", 0)  # one batch is enough
 
     converter = outside.path_from("TOKENGRAFT_LLAMA_CPP") / "convert_hf_to_gguf.py"
     host = outside.hub(outside.SMOL, weights=True)
