@@ -27,6 +27,11 @@ def test_help_imports_nothing_heavy():
     assert not loaded & {*HEAVY, "numpy", "numba", "pydantic", "pyarrow", "rich", "tokenizers"}
 
 
+def test_every_public_name_imports_without_torch():
+    script = "import sys; sys.modules['torch'] = None; from tokengraft import *"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_adapt_needs_no_torch_or_transformers(recipe):
     assert not modules_after(f"import tokengraft; tokengraft.adapt({recipe()!r})") & HEAVY
 

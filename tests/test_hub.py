@@ -13,7 +13,7 @@ import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from huggingface_hub import HfFileSystem, constants, hf_api
+from huggingface_hub import HfFileSystem, constants, file_download, hf_api
 from support.mock_hub import MockHub
 
 import tokengraft
@@ -72,6 +72,8 @@ def hub(monkeypatch, tmp_path, cold_cache):
     }.items():
         for name, value in settings.items():
             monkeypatch.setattr(module, name, value)
+    # Before 1.0, huggingface_hub reads a copy of this constant.
+    monkeypatch.setattr(file_download, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
     HfFileSystem.clear_instance_cache()
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     yield server

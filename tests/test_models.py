@@ -130,7 +130,7 @@ def test_a_size_that_the_config_has_twice_hides_no_tensor(checkpoint, adapted, t
 @pytest.fixture
 def publish(monkeypatch, tmp_path):
     """Serve a folder as own/model. Returns the list of the files that are then downloaded."""
-    from huggingface_hub import constants
+    from huggingface_hub import constants, file_download
 
     server, downloaded = MockHub(), []
     settings = {
@@ -142,6 +142,7 @@ def publish(monkeypatch, tmp_path):
     }
     for name, value in settings.items():
         monkeypatch.setattr(constants, name, value)
+        monkeypatch.setattr(file_download, name, value, raising=False)  # it has copies before 1.0
     server.fault = lambda path, span: None if span else downloaded.append(path.split("/")[-1])
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
 

@@ -40,7 +40,7 @@ def assert_agreement(pair, task, answers):
 
 
 def test_a_classifier_by_its_labels(small_host, tmp_path):
-    import torch
+    torch = outside.module("torch")
     from transformers import AutoModelForSequenceClassification
 
     def labels(folder):
@@ -71,7 +71,7 @@ def test_a_tagger_by_its_entities(small_host, tmp_path, cli):
 
 
 def test_an_embedder_as_a_search_in_the_first_models_vectors(small_host, tmp_path):
-    import torch
+    torch = outside.module("torch")
     from transformers import AutoModel
 
     def vectors(folder):

@@ -86,7 +86,7 @@ def test_pieces_are_those_that_the_host_reads(small_host, recipe):
 
 
 def test_transformers_keeps_the_edit_or_the_run_is_refused(small_host, recipe, tmp_path):
-    from transformers import AutoTokenizer
+    from transformers import AutoTokenizer, __version__
 
     host = shutil.copytree(small_host("bytes"), tmp_path / "host")
     (host / "tokenizer_config.json").write_text('{"tokenizer_class": "GPT2Tokenizer"}')
@@ -95,6 +95,8 @@ def test_transformers_keeps_the_edit_or_the_run_is_refused(small_host, recipe, t
     opened = AutoTokenizer.from_pretrained(output)
     assert opened(HELD_OUT, add_special_tokens=False).input_ids == hosts.ids_of(output, HELD_OUT)
 
+    if __version__.startswith("4."):
+        pytest.skip("only from transformers 5 on does a model type force its tokenizer class")
     (host / "config.json").write_text('{"model_type": "qwen2"}')
     save_file({"wte.weight": np.ones((1104, 4), "float32")}, host / "model.safetensors")
     with pytest.raises(CheckError, match=r"Qwen2Tokenizer.*drops"):

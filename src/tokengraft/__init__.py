@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from tokengraft.commands.init import init
     from tokengraft.commands.plan import plan
     from tokengraft.commands.repair import repair
+    from tokengraft.commands.token_parameters import token_parameters
     from tokengraft.commands.train import train
-    from tokengraft.model.layout.built import token_parameters
 
 __version__ = "0.3.0"
 __all__ = [
@@ -48,8 +48,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name not in __all__:
             raise AttributeError(f"module 'tokengraft' has no attribute '{name}'")
-        module = "model.layout.built" if name == "token_parameters" else f"commands.{name}"
-        return getattr(import_module(f"tokengraft.{module}"), name)
+        return getattr(import_module(f"tokengraft.commands.{name}"), name)
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]

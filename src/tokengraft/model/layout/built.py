@@ -123,12 +123,6 @@ def _role(model: Any, name: str, tensor: torch.Tensor, larger: torch.Tensor) -> 
     return Role.INPUT if is_table else Role.HEAD
 
 
-def token_parameters(model: Any) -> dict[str, nn.Parameter]:
-    """A loaded model's input tables, heads and biases by name, each once even if it is tied."""
-    found = per_token_tensors(model)
-    return {name: parameter for name, parameter in model.named_parameters() if name in found}
-
-
 def loaded_names(model: Any, stored_names: Iterable[str]) -> dict[str, str]:
     """The name in the model of each stored tensor that it loads. transformers renames many."""
     own, prefix = set(model.state_dict()), f"{model.base_model_prefix}."
