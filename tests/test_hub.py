@@ -8,6 +8,7 @@ import socket
 import threading
 import time
 import zipfile
+from importlib.metadata import version
 
 import datasets
 import pyarrow as pa
@@ -110,7 +111,9 @@ def test_a_failure_is_tried_again_and_is_never_damage(hub, count, kind, fault):
     hub.fault = failing(fault, 1000, midway)
     with pytest.raises(InputError, match=f"train.{kind} could not be downloaded"):
         count(files, skip_damaged=True)
-    hub.fault = failing(fault, 2 if fault == "short" else 8, midway)
+    # Eight failures outlast the client's own tries, where it makes any.
+    client_tries_again = fault != "short" and not version("huggingface_hub").startswith("0.")
+    hub.fault = failing(fault, 8 if client_tries_again else 2, midway)
     report = count(files, skip_damaged=True)
     assert (report.words, report.skipped, report.cached) == (len(WORDS), 0, False)
 
