@@ -27,7 +27,7 @@ def commands(scratch: Path) -> dict[str, list[object]]:
         "adapt": ["adapt", recipe, "-o", "{}/adapted"],
         "count": ["count", corpus, "-o", "{}/counts.parquet"],
         "train": ["train", corpus, "-o", "{}/trained"],
-        "audit": ["audit", "{}/adapted"],
+        "audit": ["audit", host("llama3_1")],
         "explain": ["explain", qwen, " мова"],
         "compare": ["compare", qwen, "{}/adapted", "--text", text],
         "repair": ["repair", "{}/adapted"],
@@ -56,6 +56,7 @@ def main(commit: str, chosen: list[str]) -> None:
             then = seconds(scratch / "src", scratch / "then", arguments)
             now = seconds(ROOT / "src", scratch / "now", arguments)
             rows.append([f"`{label}`", f"{then:.2f} s", f"{now:.2f} s", f"{now / then:.2f}"])
+            print(*rows[-1], file=sys.stderr)
         publish("against_commit", ["Command", commit, "This checkout", "Ratio of times"], rows)
 
 

@@ -46,6 +46,10 @@ def checkpoint(tokenizer: str, output: str) -> None:
         rows = np.tile(block, (257, 1))[: 262_000 if "layers" in name else 262_208]
         save_file({name: rows}, folder / file)
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
+    # With a config, `embed` has transformers build the model, as it does for a real checkpoint.
+    config = {"model_type": "llama", "architectures": ["LlamaForCausalLM"], "vocab_size": 262_208}
+    config |= {"hidden_size": 3840, "num_attention_heads": 30, "tie_word_embeddings": False}
+    (folder / "config.json").write_text(json.dumps(config))
 
 
 def model(tokenizer: str, width: str, layers: str, output: str) -> None:
