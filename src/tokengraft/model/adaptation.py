@@ -15,7 +15,7 @@ from tokengraft.formats.changes import CHANGES, Changes
 from tokengraft.formats.checkpoint import Checkpoint, open_checkpoint, preview_checkpoint
 from tokengraft.formats.loading import LoadedTokenizer
 from tokengraft.model.carrying import AdaptedModel
-from tokengraft.model.companions import RUN_FILES, copy_files, sort_companions
+from tokengraft.model.companions import RUN_FILES, copy_files, copying, sort_companions
 from tokengraft.model.embedding import (
     check_host_model,
     check_space,
@@ -110,12 +110,21 @@ def _embed(
     output: Path,
     progress: Progress,
 ) -> EmbedReport:
+    model = step.model
     with progress.stage("read"):
-        own = step.host or own_tokenizer(step.model)
-        host = check_host_model(step.model, own, changes.host_fingerprint, changes.fingerprint)
-        plan = plan_embedding(host, tokenizer.vocabulary, changes, step.repaired)
-    check_space(step.model, output, plan.growth)
-    return write_embedded(plan, step.method, folder, output, progress, step.healed)
+        own = step.host or own_tokenizer(model)
+    # transformers takes seconds to describe the model. Files that keep their size are copied
+    # meanwhile, unless they would have to be downloaded for a model that may yet be refused.
+    copies_ahead = len(own.vocabulary) == len(tokenizer.vocabulary) and not model.repository
+    if copies_ahead:
+        check_space(model, output)
+    with copying(model.files if copies_ahead else (), model.folder, folder) as copies:
+        with progress.stage("read"):
+            host = check_host_model(model, own, changes.host_fingerprint, changes.fingerprint)
+            plan = plan_embedding(host, tokenizer.vocabulary, changes, step.repaired)
+        if not copies_ahead:
+            check_space(model, output, plan.growth)
+        return write_embedded(plan, step.method, folder, output, progress, copies, step.healed)
 
 
 def _heal(

@@ -2,7 +2,9 @@
 
 import re
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -85,6 +87,16 @@ def copy_files(names: Iterable[str], source: Path, folder: Path) -> None:
     for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source / name, folder / name)
+
+
+@contextmanager
+def copying(names: Iterable[str], source: Path, folder: Path) -> Iterator[dict[str, Future[None]]]:
+    """Copy files on another thread. Those not yet begun when the block ends are left out."""
+    pool = ThreadPoolExecutor(1)
+    try:
+        yield {name: pool.submit(copy_files, [name], source, folder) for name in names}
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def carry_over(checkpoint: Checkpoint, names: Iterable[str], staged: Path) -> None:

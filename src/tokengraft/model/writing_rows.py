@@ -1,6 +1,7 @@
 """Copying a checkpoint's shards, and setting the new tokens' rows in the copy."""
 
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -33,9 +34,13 @@ def write_embedded(
     staged: Path,
     output: Path,
     progress: Progress,
+    copies: Mapping[str, Future[None]],
     healed: AdaptedModel | None = None,
 ) -> EmbedReport:
-    """Put the model beside a staged tokenizer. With `healed`, the new rows come from there."""
+    """Put the model beside a staged tokenizer. With `healed`, the new rows come from there.
+
+    `copies` are those of its files that are already on their way into `staged`.
+    """
     host, changes = plan.host, plan.changes
     host.checkpoint.fetch(host.companions.carried)
     checkpoint = host.checkpoint.with_weights()
@@ -48,7 +53,7 @@ def write_embedded(
     carry_over(checkpoint, host.companions.carried, staged)
     write_files(staged, plan.resizing.configs.files)
     with progress.stage("write weights", checkpoint.size) as advance:
-        _write_weights(plan, checkpoint, layout, tokens, method, staged, advance)
+        _write_weights(plan, checkpoint, layout, tokens, method, staged, copies, advance)
         if carried:
             write_carried(carried, checkpoint, layout, tokens, method, staged)
     record: dict[str, Any] = {
@@ -123,6 +128,7 @@ def _write_weights(
     tokens: NewTokens,
     method: str,
     staged: Path,
+    copies: Mapping[str, Future[None]],
     advance: Advance,
 ) -> None:
     folder, origins = checkpoint.folder, plan.resizing.origins
@@ -150,11 +156,15 @@ def _write_weights(
         jobs = []
         for name in sorted(checkpoint.files, key=lambda name: name not in patched):
             own = [tensor for tensor in layout.tensors if tensor.stored.file == name]
+            # One that has not begun is copied here, so that its rows are set sooner.
+            is_copied = name in copies and not copies[name].cancel()
+            if is_copied:
+                copies[name].result()
             if origins and name.endswith(INDEX_ENDING):
                 write_files(staged, {name: resized_index(checkpoint, name, resized)})
             elif any(tensor.name in origins for tensor in own):
                 copy_gathered(folder / name, staged / name, origins)
-            else:
+            elif not is_copied:
                 copy_files([name], folder, staged)
             advance(sum(t.size for t in checkpoint.tensors.values() if t.file == name))
             jobs += [pool.submit(set_rows, tensor) for tensor in own]
