@@ -20,6 +20,7 @@ from tokengraft.model.lookups import Tokens, intercept_lookups
 MAIN = "input"  # the name of the main input table; any others are input2, input3 and so on
 _SILENT_FRAMES = 16
 _TRIAL_IDS = range(20, 36)
+_HEAD_NOT_CALLED = "it gives its logits without calling its head"
 
 
 class UnsupportedError(Exception):
@@ -42,10 +43,11 @@ class LogitRule:
     cap: float  # 0 for none
     offsets: Tensor  # for each row of the head; very low for those that the model never writes
 
-    def squashed(self, outputs: Tensor) -> Tensor:
+    def logits(self, products: Tensor, bias: Tensor, offsets: Tensor) -> Tensor:
+        """For some of the head's rows, given their `bias` and `offsets`."""
         if self.cap:
-            return self.cap * torch.tanh(outputs * (self.factor / self.cap))
-        return outputs * self.factor
+            return self.cap * torch.tanh((products + bias) * (self.factor / self.cap)) + offsets
+        return torch.add(self.factor * bias + offsets, products, alpha=self.factor)
 
 
 class Network:
@@ -130,9 +132,8 @@ class Network:
     def encoded(self, tokens: Tokens) -> Tensor:
         """The encoder's last states."""
         with self._reading(tokens):
-            states: Tensor = self._encoder(input_ids=tokens.ids, attention_mask=tokens.mask.long())[
-                0
-            ]
+            outputs = self._encoder(input_ids=tokens.ids, attention_mask=tokens.mask.long())
+        states: Tensor = outputs[0]
         return states
 
     def decoded(self, tokens: Tokens, source: Tokens, layer: int | None = None) -> Tensor:
@@ -144,12 +145,21 @@ class Network:
                 self.model(**inputs)
             except _ReachedError as reached:
                 return _by_position(reached.args[0], tokens)
-        raise UnsupportedError("it gives its logits without calling its head")
+        raise UnsupportedError(_HEAD_NOT_CALLED)
 
     def own_logits(self, tokens: Tokens, source: Tokens) -> Tensor:
         """The logits as transformers computes them, with the model's own rows."""
         logits: Tensor = self.model(**self._decoder_inputs(tokens, source)).logits
         return logits
+
+    def own_logits_and_states(self, tokens: Tokens, source: Tokens) -> tuple[Tensor, Tensor]:
+        """`own_logits`, and what the head was given on the way to them."""
+        given: list[Tensor] = []
+        with self.head.register_forward_pre_hook(lambda _, arguments: given.append(arguments[0])):
+            logits = self.own_logits(tokens, source)
+        if not given:
+            raise UnsupportedError(_HEAD_NOT_CALLED)
+        return logits, _by_position(given[0], tokens)
 
     def _decoder_inputs(self, tokens: Tokens, source: Tokens) -> dict[str, Any]:
         if self.kind == "causal":

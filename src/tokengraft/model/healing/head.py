@@ -48,7 +48,7 @@ class Head:
         return in_little_memory if is_large else operator.call
 
     def _logits(self, products: Tensor, ids: Tensor) -> Tensor:
-        return self._rule.squashed(products + self.bias[ids]) + self._rule.offsets[ids]
+        return self._rule.logits(products, self.bias[ids], self._rule.offsets[ids])
 
     def states(self, hidden: Tensor, targets: Tensor) -> States:
         matrix, step = self._rows.output, max(_BLOCK_LOGITS // len(hidden), 1)
@@ -57,8 +57,8 @@ class Head:
 
         def mass(hidden: Tensor, block: slice) -> Tensor:
             products = functional.linear(hidden, in_precision_of(hidden, matrix[block])).float()
-            logits = self._rule.squashed(products + self.bias[block])
-            return (logits + self._frozen_offsets[block]).logsumexp(1)
+            logits = self._rule.logits(products, self.bias[block], self._frozen_offsets[block])
+            return logits.logsumexp(1)
 
         call, blocks = self._call(len(hidden)), range(0, len(matrix), step)
         masses = torch.stack([call(mass, hidden, slice(at, at + step)) for at in blocks])

@@ -11,7 +11,7 @@ from torch import Tensor
 from tokengraft.model.healing.batches import Batch, Batcher
 from tokengraft.model.healing.distilling import Distiller
 from tokengraft.model.healing.head import Head, States
-from tokengraft.model.healing.held_out import MOST_BATCHES, HeldOut, own_nats
+from tokengraft.model.healing.held_out import MOST_BATCHES, HeldOut, Scored
 from tokengraft.model.healing.job import Job
 from tokengraft.model.healing.other_text import other_text
 from tokengraft.model.healing.output_initialisation import ClosedForm, Geometry, closed_form
@@ -44,11 +44,15 @@ class Healer:
 
     @torch.no_grad()
     def prepare_head(self, held_out: HeldOut) -> None:
-        """Look at the states that the head is given, in the corpus and in other text."""
+        """Look at the states that the head is given, in the corpus and in other text.
+
+        The held-out loss has just been measured, which left the corpus's states behind.
+        """
         network, rows, job = self.network, self.rows, self.job
-        of_batches = [self.states(batch, rows.of) for batch in held_out.batches]
-        self._check_loss(of_batches[0], held_out.batches[0])
-        own = reduce(add, of_batches)
+        first, *others = held_out.scored
+        own = self._checked_states(first)
+        for scored in others:
+            own += self.head.states(scored.hidden, scored.batch.targets.flatten())
 
         is_quick = held_out.batch_count == MOST_BATCHES
         lead = list(self.batcher.decoder_frame[0])
@@ -67,9 +71,10 @@ class Healer:
         if self.head.nats(own, closed).mean() < self.head.nats(own, rows.outputs).mean():
             self.closed_form = closed
 
-    def _check_loss(self, states: States, batch: Batch) -> None:
-        """Training must lower the loss that the model really has."""
-        ours = self.head.nats(states, self.rows.outputs)
-        theirs = own_nats(self.network, batch)
+    def _checked_states(self, scored: Scored) -> States:
+        """Computed as training computes them, which must give the loss that the model has."""
+        states = self.states(scored.batch, self.rows.of)
+        ours, theirs = self.head.nats(states, self.rows.outputs), scored.nats
         if not (ours - theirs).abs().mean() <= _SAME_LOSS * theirs.mean():
             raise UnsupportedError("its logits are not its head's output, scaled or capped")
+        return states

@@ -6,6 +6,7 @@ nothing with the loss that trains them.
 
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
@@ -29,6 +30,15 @@ _MOST_LOGITS = 1 << 25  # at one time
 _POSITIONS = 16  # whose logits are copied for the softmax at one time
 
 
+@dataclass(frozen=True)
+class Scored:
+    """A batch as the model itself predicts it. The tensors have an entry for each target."""
+
+    batch: Batch
+    nats: Tensor
+    hidden: Tensor  # what the head was given
+
+
 class HeldOut:
     """Nats a token for a causal model, the error against the host for an encoder, or both."""
 
@@ -36,6 +46,7 @@ class HeldOut:
         """With a `batch_count` of 0, the first measurement takes as many as a few seconds give."""
         self._job, self._batcher, self.batch_count = job, batcher, batch_count
         self._batches = batcher.of_lines(job.text.held_out, MOST_BATCHES)
+        self.scored: list[Scored] = []  # by the latest measurement of a model with a head
 
     @property
     def batches(self) -> list[Batch]:
@@ -46,8 +57,8 @@ class HeldOut:
             torch.manual_seed(0)  # some attentions draw their pattern at random
             if not network.head:
                 return float(np.mean(self._in_time(self._errors(network, distiller))))
-            nats = self._in_time(own_nats(network, batch) for batch in self.batches)
-            mean = torch.cat(nats).mean().item()
+            self.scored = self._in_time(_score(network, batch) for batch in self.batches)
+            mean = torch.cat([each.nats for each in self.scored]).mean().item()
             if network.kind == "causal" or "distil" not in self._job.stages:
                 return mean
             return mean + _NATS_PER_ERROR * float(np.mean([*self._errors(network, distiller)]))
@@ -84,18 +95,19 @@ class HeldOut:
             yield float(np.mean(errors))
 
 
-def own_nats(network: Network, batch: Batch) -> Tensor:
-    """Each target's loss, from the logits that transformers gives."""
+def _score(network: Network, batch: Batch) -> Scored:
+    """From the logits that transformers gives."""
     step = max(_MOST_LOGITS // (batch.given.ids.shape[1] * len(network.head.weight)), 1)
-    nats = []
+    nats, hidden, length = [], [], batch.targets.shape[1]
     for start in range(0, len(batch.targets), step):
         rows = slice(start, start + step)
         given, source = (
             Tokens(each.ids[rows], each.mask[rows]) for each in (batch.given, batch.source)
         )
-        logits = network.own_logits(given, source)[:, -batch.targets.shape[1] :]
-        for line, targets in zip(logits, batch.targets[rows], strict=True):
+        logits, states = network.own_logits_and_states(given, source)
+        hidden.append(states[:, -length:].flatten(0, 1))
+        for line, targets in zip(logits[:, -length:], batch.targets[rows], strict=True):
             for part, wanted in zip(line.split(_POSITIONS), targets.split(_POSITIONS), strict=True):
                 nats.append(cross_entropy(part.float(), wanted, reduction="none"))
         del logits, line, part  # before the next lines' logits take their memory
-    return torch.cat(nats)
+    return Scored(batch, torch.cat(nats), torch.cat(hidden))
