@@ -5,7 +5,7 @@ folder, which becomes the output only once it is whole.
 """
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from tokengraft.formats.changes import CHANGES, Changes
 from tokengraft.formats.checkpoint import Checkpoint, open_checkpoint, preview_checkpoint
 from tokengraft.formats.loading import LoadedTokenizer
 from tokengraft.model.carrying import AdaptedModel
-from tokengraft.model.companions import RUN_FILES, copy_files, copying, sort_companions
+from tokengraft.model.companions import RUN_FILES, Copies, copy_files, sort_companions
 from tokengraft.model.embedding import (
     check_host_model,
     check_space,
@@ -27,7 +27,7 @@ from tokengraft.model.healing.job import Heal, Options
 from tokengraft.model.healing.state import Budget, drop_state
 from tokengraft.model.layout import describe
 from tokengraft.model.record import EMBEDDING, is_healed, job_name, read_embedding
-from tokengraft.model.writing_rows import write_embedded
+from tokengraft.model.writing_rows import in_copying_order, write_embedded
 from tokengraft.progress import Progress
 from tokengraft.recipe import Recipe
 from tokengraft.results import EmbedReport, HealReport
@@ -116,9 +116,10 @@ def _embed(
     # transformers takes seconds to describe the model. Files that keep their size are copied
     # meanwhile, unless they would have to be downloaded for a model that may yet be refused.
     copies_ahead = len(own.vocabulary) == len(tokenizer.vocabulary) and not model.repository
-    if copies_ahead:
-        check_space(model, output)
-    with copying(model.files if copies_ahead else (), model.folder, folder) as copies:
+    with closing(Copies(model.folder, folder)) as copies:
+        if copies_ahead:
+            check_space(model, output)
+            copies.start(in_copying_order(model))
         with progress.stage("read"):
             host = check_host_model(model, own, changes.host_fingerprint, changes.fingerprint)
             plan = plan_embedding(host, tokenizer.vocabulary, changes, step.repaired)

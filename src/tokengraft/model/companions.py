@@ -2,9 +2,8 @@
 
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -89,14 +88,27 @@ def copy_files(names: Iterable[str], source: Path, folder: Path) -> None:
         shutil.copyfile(source / name, folder / name)
 
 
-@contextmanager
-def copying(names: Iterable[str], source: Path, folder: Path) -> Iterator[dict[str, Future[None]]]:
-    """Copy files on another thread. Those not yet begun when the block ends are left out."""
-    pool = ThreadPoolExecutor(1)
-    try:
-        yield {name: pool.submit(copy_files, [name], source, folder) for name in names}
-    finally:
-        pool.shutdown(cancel_futures=True)
+class Copies:
+    """Copies files on another thread, each once, in the order in which they are asked for."""
+
+    def __init__(self, source: Path, folder: Path) -> None:
+        self._source, self._folder = source, folder
+        self._pool = ThreadPoolExecutor(1)
+        self._jobs: dict[str, Future[None]] = {}
+
+    def start(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self._jobs:
+                self._jobs[name] = self._pool.submit(copy_files, [name], self._source, self._folder)
+
+    def wait_for(self, name: str) -> None:
+        """Returns at once for a file that was not asked for."""
+        if name in self._jobs:
+            self._jobs[name].result()
+
+    def close(self) -> None:
+        """Copies that have not begun are left out."""
+        self._pool.shutdown(cancel_futures=True)
 
 
 def carry_over(checkpoint: Checkpoint, names: Iterable[str], staged: Path) -> None:

@@ -1,7 +1,6 @@
 """Copying a checkpoint's shards, and setting the new tokens' rows in the copy."""
 
-from collections.abc import Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from tokengraft.formats.checkpoint import INDEX_ENDING, Checkpoint
 from tokengraft.formats.safetensors_file import copy_gathered, read_tensors
 from tokengraft.formats.side_files import SideFiles
 from tokengraft.model.carrying import AdaptedModel
-from tokengraft.model.companions import carry_over, copy_files
+from tokengraft.model.companions import Copies, carry_over
 from tokengraft.model.embedding import Embedding
 from tokengraft.model.initialise import NewTokens, blend_for, new_rows, new_tokens
 from tokengraft.model.kinds import kind_of
@@ -34,13 +33,10 @@ def write_embedded(
     staged: Path,
     output: Path,
     progress: Progress,
-    copies: Mapping[str, Future[None]],
+    copies: Copies,
     healed: AdaptedModel | None = None,
 ) -> EmbedReport:
-    """Put the model beside a staged tokenizer. With `healed`, the new rows come from there.
-
-    `copies` are those of its files that are already on their way into `staged`.
-    """
+    """Put the model beside a staged tokenizer. With `healed`, the new rows come from there."""
     host, changes = plan.host, plan.changes
     host.checkpoint.fetch(host.companions.carried)
     checkpoint = host.checkpoint.with_weights()
@@ -121,6 +117,17 @@ def _warnings(plan: Embedding, unknown: int, staged: Path) -> list[str]:
     return warnings
 
 
+def in_copying_order(checkpoint: Checkpoint) -> list[str]:
+    """The shards with the longest tensors come first, since those have a row for each token.
+
+    Their rows can then be set while the other shards are copied.
+    """
+    most_rows = dict.fromkeys(checkpoint.files, 0)
+    for tensor in checkpoint.tensors.values():
+        most_rows[tensor.file] = max([most_rows[tensor.file], *tensor.shape[:1]])
+    return sorted(most_rows, key=lambda name: -most_rows[name])
+
+
 def _write_weights(
     plan: Embedding,
     checkpoint: Checkpoint,
@@ -128,7 +135,7 @@ def _write_weights(
     tokens: NewTokens,
     method: str,
     staged: Path,
-    copies: Mapping[str, Future[None]],
+    copies: Copies,
     advance: Advance,
 ) -> None:
     folder, origins = checkpoint.folder, plan.resizing.origins
@@ -149,24 +156,19 @@ def _write_weights(
             rowless = np.setdiff1d(np.flatnonzero(origins[old.name] < 0), tokens.ids)
             new.write_rows(staged, rowless, np.tile(centre, (len(rowless), 1)))
 
-    # The shards with rows to set are copied first, and patched while the others are copied.
-    patched = {tensor.file for tensor in layout.stored}
     resized = [(t, len(origins[t.name])) for t in layout.stored if t.name in origins]
+    resized_shards = {tensor.file for tensor, _ in resized}
+    names = in_copying_order(checkpoint)
+    copies.start(name for name in names if name not in resized_shards)
     with ThreadPoolExecutor(2) as pool:
         jobs = []
-        for name in sorted(checkpoint.files, key=lambda name: name not in patched):
-            own = [tensor for tensor in layout.tensors if tensor.stored.file == name]
-            # One that has not begun is copied here, so that its rows are set sooner.
-            is_copied = name in copies and not copies[name].cancel()
-            if is_copied:
-                copies[name].result()
-            if origins and name.endswith(INDEX_ENDING):
-                write_files(staged, {name: resized_index(checkpoint, name, resized)})
-            elif any(tensor.name in origins for tensor in own):
+        for name in names:
+            copies.wait_for(name)
+            if name in resized_shards:
                 copy_gathered(folder / name, staged / name, origins)
-            elif not is_copied:
-                copy_files([name], folder, staged)
+            elif resized and name.endswith(INDEX_ENDING):
+                write_files(staged, {name: resized_index(checkpoint, name, resized)})
             advance(sum(t.size for t in checkpoint.tensors.values() if t.file == name))
-            jobs += [pool.submit(set_rows, tensor) for tensor in own]
+            jobs += [pool.submit(set_rows, t) for t in layout.tensors if t.stored.file == name]
         for job in jobs:
             job.result()
