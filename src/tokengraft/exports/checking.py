@@ -189,7 +189,7 @@ def check_in_llama_cpp(
         if not encode:
             return [], [f"{runtimes.LLAMA_CPP} is not installed, so the result was not run in it."]
         _, found = find_differences(subject, runtimes.LLAMA_CPP, encode, lines)
-        warnings = _normal_form_warnings(subject, encode, lines)
+        warnings = _normal_form_warnings_with_cost(subject, encode, lines)
     new = set(subject.new)
     for each in found:
         for row in each.rows:
@@ -214,23 +214,30 @@ def check_in_llama_cpp(
     return ["llama.cpp"], warnings
 
 
-def _normal_form_warnings(
+def normal_form_warnings(runtime_name: str, vocabulary: Vocabulary) -> list[str]:
+    """Runtimes of byte-level tokenizers leave out the normalizer."""
+    if vocabulary.alphabet.byte_level and (form := unicode_form(vocabulary)):
+        return [f"{runtime_name} does not normalize, so give it text in {form}, as for the host."]
+    return []
+
+
+def _normal_form_warnings_with_cost(
     subject: Exported, encode: runtimes.Encode, lines: Sequence[str]
 ) -> list[str]:
     """The check is of normalized text. This says what happens to the user's text as it stands."""
     vocabulary = subject.vocabulary
-    if not (vocabulary.alphabet.byte_level and (form := unicode_form(vocabulary))):
+    warnings = normal_form_warnings("llama.cpp", vocabulary)
+    if not warnings:
         return []
-    warning = f"llama.cpp does not normalize, so give it text in {form}, as for the host."
     if others := [line for line in lines if vocabulary.pipeline.normalize(line) != line]:
         text = "\n".join(others)
         (ours,), (theirs,) = subject.engine.encode([text]), encode([text])
         script = main_script_of(others) or "Latin"
-        warning += (
+        warnings[0] += (
             f" {len(others):,} of your lines are not, most of them in {script}. They take "
             f"{_change(len(ours), len(theirs))} there."
         )
-    return [warning]
+    return warnings
 
 
 def _change(ours: int, theirs: int) -> str:

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from tokengraft.errors import InputError
-from tokengraft.exports.checking import Exported, check_export
+from tokengraft.exports.checking import Exported, check_export, normal_form_warnings
 from tokengraft.exports.converting import check_same_model, convert
 from tokengraft.files import OutputFile, OutputFolder, write_files
 from tokengraft.formats.changes import grafted_ids
@@ -130,7 +130,8 @@ def _tiktoken(vocabulary: Vocabulary, file: OutputFile, staging: ExitStack) -> _
     beside = replace(file, path=rank_map_path(file.path))
     staging.enter_context(beside.staged()).write_bytes(rank_map)
     warning = f"Ranks are not ids. Map them through rank_to_id in {beside.path}."
-    return _Staged(runtimes.tiktoken_runtime(path), [warning, *_normalizer_warnings(vocabulary)])
+    warnings = [warning, *normal_form_warnings("tiktoken", vocabulary)]
+    return _Staged(runtimes.tiktoken_runtime(path), warnings)
 
 
 def _model_gguf(
@@ -165,13 +166,7 @@ def _staged_gguf(vocabulary: Vocabulary, path: Path, warnings: list[str]) -> _St
         with suppress(InexactError):  # the model that it goes into has a pipeline of its own
             warnings += Spacing.of(vocabulary).warnings(vocabulary.pipeline)
     runtime = runtimes.llama_cpp_runtime(path, vocabulary)
-    return _Staged(runtime, warnings + _normalizer_warnings(vocabulary))
-
-
-def _normalizer_warnings(vocabulary: Vocabulary) -> list[str]:
-    if vocabulary.alphabet.byte_level and (form := unicode_form(vocabulary)):
-        return [f"That runtime does not normalize. Give it text in {form}, as for the host."]
-    return []
+    return _Staged(runtime, warnings + normal_form_warnings("llama.cpp", vocabulary))
 
 
 def _vocab_merges(loaded: Exported, folder: OutputFolder, staging: ExitStack) -> _Staged:
