@@ -1,6 +1,8 @@
 import gc
 import os
 import shutil
+import socket
+import threading
 from functools import cache
 
 import pytest
@@ -9,6 +11,7 @@ from hypothesis import HealthCheck, settings
 pytest.register_assert_rewrite("support")
 
 from support import hosts, outside, text  # noqa: E402
+from support.mock_hub import MockHub  # noqa: E402
 
 from tokengraft.cli import main  # noqa: E402
 
@@ -68,6 +71,37 @@ def recipe(small_host, corpus, tmp_path):
         }
 
     return make
+
+
+@pytest.fixture
+def mock_hub(monkeypatch, tmp_path):
+    """A hub on loopback, at which huggingface_hub is pointed. No other host can be reached."""
+    from huggingface_hub import HfFileSystem, constants, file_download, hf_api
+
+    server, resolve = MockHub(), socket.getaddrinfo
+
+    def loopback_only(host, *rest, **options):
+        assert host == "127.0.0.1"
+        return resolve(host, *rest, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
+    monkeypatch.setattr(hf_api.api, "endpoint", server.url)
+    settings = {
+        "ENDPOINT": server.url,
+        "HUGGINGFACE_CO_URL_TEMPLATE": server.url + "/{repo_id}/resolve/{revision}/{filename}",
+        "HF_HUB_CACHE": str(tmp_path / "hub"),
+        "HF_HUB_OFFLINE": False,
+        "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
+    }
+    for name, value in settings.items():
+        monkeypatch.setattr(constants, name, value)
+        monkeypatch.setattr(file_download, name, value, raising=False)  # it has copies before 1.0
+    HfFileSystem.clear_instance_cache()
+    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    yield server
+    server.shutdown()
+    server.server_close()
+    HfFileSystem.clear_instance_cache()
 
 
 @pytest.fixture

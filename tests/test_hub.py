@@ -4,8 +4,6 @@ import gzip
 import io
 import json
 import random
-import socket
-import threading
 import time
 import zipfile
 from importlib.metadata import version
@@ -14,8 +12,7 @@ import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from huggingface_hub import HfFileSystem, constants, file_download, hf_api
-from support.mock_hub import MockHub
+from huggingface_hub import constants, hf_api
 
 import tokengraft
 from tokengraft import InputError
@@ -43,44 +40,20 @@ FILES = {"jsonl": JSONL, "jsonl.gz": gzip.compress(JSONL), "parquet": parquet(),
 
 
 @pytest.fixture
-def hub(monkeypatch, tmp_path, cold_cache):
-    server, resolve = MockHub(), socket.getaddrinfo
-
-    def loopback_only(host, *rest, **options):
-        assert host == "127.0.0.1"
-        return resolve(host, *rest, **options)
-
-    monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
+def hub(mock_hub, monkeypatch, tmp_path, cold_cache):
+    """The mock hub as `datasets` sees it too, with no pause between tries."""
     monkeypatch.setattr(time, "sleep", lambda _: None)
-    monkeypatch.setattr(hf_api.api, "endpoint", server.url)
-    template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
-    for module, settings in {
-        constants: {
-            "ENDPOINT": server.url,
-            "HUGGINGFACE_CO_URL_TEMPLATE": template,
-            "HF_HUB_CACHE": str(tmp_path / "hub"),
-            "HF_HUB_OFFLINE": False,
-            "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
-        },
-        datasets.config: {
-            "HF_ENDPOINT": server.url,
-            "HUB_DATASETS_URL": server.url + "/datasets/{repo_id}/resolve/{revision}/{path}",
-            "HF_DATASETS_CACHE": tmp_path / "datasets",
-            "HF_HUB_OFFLINE": False,
-            "HF_UPDATE_DOWNLOAD_COUNTS": False,
-            "USE_PARQUET_EXPORT": False,
-        },
-    }.items():
-        for name, value in settings.items():
-            monkeypatch.setattr(module, name, value)
-    # Before 1.0, huggingface_hub reads a copy of this constant.
-    monkeypatch.setattr(file_download, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
-    HfFileSystem.clear_instance_cache()
-    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-    yield server
-    server.shutdown()
-    server.server_close()
-    HfFileSystem.clear_instance_cache()
+    settings = {
+        "HF_ENDPOINT": mock_hub.url,
+        "HUB_DATASETS_URL": mock_hub.url + "/datasets/{repo_id}/resolve/{revision}/{path}",
+        "HF_DATASETS_CACHE": tmp_path / "datasets",
+        "HF_HUB_OFFLINE": False,
+        "HF_UPDATE_DOWNLOAD_COUNTS": False,
+        "USE_PARQUET_EXPORT": False,
+    }
+    for name, value in settings.items():
+        monkeypatch.setattr(datasets.config, name, value)
+    return mock_hub
 
 
 @pytest.fixture

@@ -39,13 +39,16 @@ def test_every_language_gains_and_the_promises_hold(run, small_host, kind):
     report = run(kind, languages=[language("uk"), language("be"), language("el")], tokens=150)
     held_out = {code: lines(code, 40, seed=5) for code in LETTERS}
     before, after = (hosts.engine_of(folder) for folder in (small_host(kind), report.output))
-    for code, at_most in (("uk", 0.9), ("be", 1), ("el", 1)):
+    share_left = {}
+    for code in ("uk", "be", "el"):
         words = " ".join(held_out[code]).split()
         if kind == "wordpiece":  # it loses a whole word to one unknown token, which is no saving
             assert not any("<unk>" in after.encode(word).tokens for word in words)
             words = [word for word in words if "<unk>" not in before.encode(word).tokens]
         known = [" ".join(words)]
-        assert length(report.output, known) <= at_most * length(small_host(kind), known)
+        share_left[code] = length(report.output, known) / length(small_host(kind), known)
+    assert share_left["uk"] < 0.9
+    assert max(share_left.values()) <= 1
     assert [each.name for each in report.languages] == ["Ukrainian", "Belarusian", "Greek"]
     texts = [line for each in held_out.values() for line in each]
     assert_promises(small_host(kind), report.output, texts, ["Cyrillic", "Greek"])

@@ -2,14 +2,12 @@
 
 import json
 import shutil
-import threading
 from collections import namedtuple
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 from support import hosts, outside, text
-from support.mock_hub import MockHub
 from support.models import (
     GROWN,
     OUTDATED,
@@ -128,34 +126,19 @@ def test_a_size_that_the_config_has_twice_hides_no_tensor(checkpoint, adapted, t
 
 
 @pytest.fixture
-def publish(monkeypatch, tmp_path):
+def publish(mock_hub):
     """Serve a folder as own/model. Returns the list of the files that are then downloaded."""
-    from huggingface_hub import constants, file_download
-
-    server, downloaded = MockHub(), []
-    settings = {
-        "ENDPOINT": server.url,
-        "HUGGINGFACE_CO_URL_TEMPLATE": server.url + "/{repo_id}/resolve/{revision}/{filename}",
-        "HF_HUB_CACHE": str(tmp_path / "hub"),
-        "HF_HUB_OFFLINE": False,
-        "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
-    }
-    for name, value in settings.items():
-        monkeypatch.setattr(constants, name, value)
-        monkeypatch.setattr(file_download, name, value, raising=False)  # it has copies before 1.0
-    server.fault = lambda path, span: None if span else downloaded.append(path.split("/")[-1])
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    downloaded = []
+    mock_hub.fault = lambda path, span: None if span else downloaded.append(path.split("/")[-1])
 
     def serve(folder):
         files = (path for path in folder.rglob("*") if path.is_file())
-        server.repositories["own/model"] = {
+        mock_hub.repositories["own/model"] = {
             path.relative_to(folder).as_posix(): path.read_bytes() for path in files
         }
         return downloaded
 
-    yield serve
-    server.shutdown()
-    server.server_close()
+    return serve
 
 
 def test_a_hub_model_comes_whole_without_its_other_formats(checkpoint, adapted, publish, tmp_path):

@@ -12,6 +12,8 @@ import tokengraft
 from tokengraft import CheckError, InputError
 from tokengraft.vocab.split_patterns import O200K
 
+SPARED = ("Han", "Arabic", "Cyrillic")
+
 
 def donor(script, language, tokens):
     corpus = [{"wordfreq": language, "min_frequency": 1e-5}]
@@ -19,13 +21,15 @@ def donor(script, language, tokens):
 
 
 @pytest.mark.parametrize(
-    ("name", "script", "language", "file"),
-    [("qwen3", "Bengali", "bn", "ben"), ("llama3_1", "Devanagari", "hi", "hin")],
+    ("name", "script", "language", "file", "prune"),
+    [
+        ("qwen3", "Bengali", "bn", "ben", {"tail": 2000}),
+        ("llama3_1", "Devanagari", "hi", "hin", {"keep": dict.fromkeys(SPARED, 0.2)}),
+    ],
 )
-def test_widening_that_llama_cpp_runs(tmp_path, name, script, language, file):
+def test_widening_that_llama_cpp_runs(tmp_path, name, script, language, file, prune):
     outside.program("llama-tokenize")
     host = outside.host(name)
-    prune = {"keep": {"Han": 0.2, "Arabic": 0.2, "Cyrillic": 0.2}}
     keys = {"prune": prune, "donors": [donor(script, language, 2000)]}
     report = tokengraft.adapt({"host": host, "runtimes": "llama.cpp", **keys}, tmp_path / "out")
     assert report.runtimes_checked == ["llama.cpp"]
@@ -112,9 +116,7 @@ def test_a_healed_model_goes_to_llama_cpp_in_one_command(adapted, tmp_path, monk
     host = outside.hub(outside.SMOL, weights=True)
     embedded = tokengraft.embed(host, adapted("smol"), tmp_path / "embedded").output
     corpus = {"files": outside.data("train/uk/parliament.txt.gz"), "limit": "200KB"}
-    healed = tokengraft.heal(
-        embedded, corpus, tmp_path / "healed", tokens=200, loss="distil"
-    ).output
+    healed = tokengraft.heal(embedded, corpus, tmp_path / "healed", tokens=400).output
     for broken, message in ((tmp_path / "absent.py", "convert_hf_to_gguf"), (__file__, "failed")):
         with pytest.raises(InputError, match=message):
             tokengraft.export(healed, "gguf", tmp_path / "model.gguf", converter=broken)
