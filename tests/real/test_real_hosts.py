@@ -168,10 +168,11 @@ def naive_graft(host, count):
     return spec
 
 
-def test_a_naive_graft_is_found_and_repaired(tmp_path):
-    host = outside.host("smol")
+def test_a_naive_graft_onto_aya_is_found_and_repaired_in_its_dead_slots(tmp_path):
+    host = outside.host("aya_expanse")
     broken = hosts.save(naive_graft(host, 1500), tmp_path / "broken", config=False)
-    killed = unbuilt(broken) - unbuilt(host)
+    unbuilt_in_host = unbuilt(host)
+    killed = unbuilt(broken) - unbuilt_in_host
     assert len(killed) > 200
     found = {
         finding.token
@@ -179,8 +180,8 @@ def test_a_naive_graft_is_found_and_repaired(tmp_path):
         if finding.reason != "outside-alphabet"
     }
     assert found == killed
-    report = tokengraft.repair(broken, tmp_path / "fixed", grow=True)
+    report = tokengraft.repair(broken, tmp_path / "fixed")
     assert {finding.token for finding in report.revived} == killed
-    assert unbuilt(report.output) <= unbuilt(host)
+    assert unbuilt(report.output) <= unbuilt_in_host
     old, new = (hosts.engine_of(folder).get_vocab() for folder in (broken, report.output))
     assert all(new[token] == old[token] for token in old.keys() & new.keys())
