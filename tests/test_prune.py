@@ -43,6 +43,17 @@ def test_characters_go_only_where_bytes_can_spell_them(recipe):
     assert any("of Han stay" in warning for warning in without.warnings)
 
 
+@pytest.mark.parametrize("kind", ["bytes", "fallback", "unigram", "wordpiece"])
+@pytest.mark.parametrize("tokens", [1, 30, 150])
+def test_a_short_tail_takes_the_first_tokens_of_a_long_one(recipe, kind, tokens):
+    short, long = (
+        removed(tokengraft.adapt(recipe(kind, {"tokens": tokens}, prune={"tail": tail})))
+        for tail in (tokens, 5000)
+    )
+    assert len(short) == tokens
+    assert short == long
+
+
 def test_a_deep_tail_leaves_digits_signs_and_protected_tokens(recipe, small_host):
     word = max(in_script(small_host("fallback"), "Latin").items(), key=lambda item: item[1])[0]
     line = text.lines(text.GREEK, 1)[0]

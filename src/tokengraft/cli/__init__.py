@@ -17,7 +17,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     # Arrow's own allocator keeps freed memory from the learner and the engine.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages spare torch most page faults
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # they would cross ours
     gc.set_threshold(1_000_000)  # vocabularies are millions of small objects, none in a cycle
     sys.setswitchinterval(0.0005)  # counting threads need the GIL often, and only for a moment

@@ -15,7 +15,7 @@ from tokengraft.formats.changes import CHANGES, Changes
 from tokengraft.formats.checkpoint import Checkpoint, open_checkpoint, preview_checkpoint
 from tokengraft.formats.loading import LoadedTokenizer
 from tokengraft.model.carrying import AdaptedModel
-from tokengraft.model.companions import RUN_FILES, Copies, copy_files, sort_companions
+from tokengraft.model.companions import RUN_FILES, Copies, sort_companions
 from tokengraft.model.embedding import (
     check_host_model,
     check_space,
@@ -156,12 +156,22 @@ def _copy_embedded(step: Heal, model: Checkpoint, folder: Path, output: Path) ->
     records = [name for name in (CHANGES, EMBEDDING, *RUN_FILES) if name in model.listing]
     model.fetch(records)
     tokenizer, changes = open_adapted(model.folder, "embed")
-    layout = describe(model, tokenizer.vocabulary)
-    check_space(model, output, 2 * layout.embedding.size if step.options.untie else 0)
-    carried = sort_companions(model, tokenizer.vocabulary, layout.stored).carried
-    model.fetch([*carried, *model.files])
-    own = [path.relative_to(model.folder).as_posix() for path in tokenizer.files]
-    copy_files({*own, *records, *carried, *model.files}, model.folder, folder)
+    # As in `_embed`, the weights are copied while transformers describes the model.
+    copies_ahead = not (model.repository or step.options.untie)
+    with closing(Copies(model.folder, folder)) as copies:
+        if copies_ahead:
+            check_space(model, output)
+            copies.start(model.files)
+        layout = describe(model, tokenizer.vocabulary)
+        if not copies_ahead:
+            check_space(model, output, 2 * layout.embedding.size if step.options.untie else 0)
+        carried = sort_companions(model, tokenizer.vocabulary, layout.stored).carried
+        model.fetch([*carried, *model.files])
+        own = [path.relative_to(model.folder).as_posix() for path in tokenizer.files]
+        names = [*own, *records, *carried, *model.files]
+        copies.start(names)
+        for name in names:
+            copies.wait_for(name)
     return tokenizer, changes
 
 

@@ -92,7 +92,8 @@ def make_offer(
     tiers[lettered & (tiers > _FREE)] = _NEVER if rules.least_harm else _LETTER
     tier, spare = tiers.tolist(), tiers != _NEVER
     # Each token's place when sorted by tier, then by cost, then highest id first.
-    place = np.argsort(np.lexsort((-np.arange(len(host)), costs, tiers))).tolist()
+    by_place = np.lexsort((-np.arange(len(host)), costs, tiers))
+    place = np.argsort(by_place).tolist()
     harm = None
     if evidence.usage:
         harm = Harm(host, costs, lettered, evidence.usage, rules.max_change_percent)
@@ -109,7 +110,8 @@ def make_offer(
         return True
 
     beyond: list[int] = []
-    if steering and needed is not None and not rules.has_quotas and np.isinf(steering.limits).all():
+    has_limits = harm is not None and np.isfinite(harm.limits).any()
+    if steering and needed is not None and not rules.has_quotas and not has_limits:
         # Nothing can refuse a token, so it is enough to put the cheapest ones in order.
         could_go = np.flatnonzero(~host.graph.with_parts(~spare))
         by_price = could_go[np.lexsort((steering.first_prices()[could_go], tiers[could_go]))]
@@ -119,6 +121,9 @@ def make_offer(
         if len(order) == needed:
             beyond = np.setdiff1d(could_go, order).tolist()
     else:
+        is_tail_alone = sizes.keys() <= {REST, None} and not (steering or has_limits)
+        if rules.tail and is_tail_alone:
+            spare = _enough_for_a_tail(host, by_place[spare[by_place]], rules.tail)
         order = list(host.graph.peel(spare, price, take))
     demanded = next((n for n, token in enumerate(order) if tier[token] != _DEMANDED), len(order))
 
@@ -133,6 +138,20 @@ def make_offer(
         ledger=harm.ledger() if harm else None,
         broken_limit=harm.broken_limit() if harm else "",
     )
+
+
+def _enough_for_a_tail(host: Vocabulary, cheapest_first: np.ndarray, tail: int) -> np.ndarray:
+    """A mask of the cheapest tokens, so many that `tail` of them can go while all others stay.
+
+    The cheapest leaf is then always one of these, so the graph need not hold any other token.
+    """
+    chosen, count = np.zeros(len(host), dtype=bool), tail
+    while True:
+        chosen[cheapest_first[:count]] = True
+        removable = ~host.graph.with_parts(~chosen)
+        if removable.sum() >= tail or count >= len(cheapest_first):
+            return chosen
+        count *= 2
 
 
 def _shares_kept(host: Vocabulary, rules: Prune) -> dict[str, float]:

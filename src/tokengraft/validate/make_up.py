@@ -1,6 +1,7 @@
 """What a vocabulary is made of, and which of its tokens a model is better off without."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -21,9 +22,10 @@ _WRITTEN_TOGETHER = frozenset({"Han", "Hiragana", "Katakana", "Hangul", "Bopomof
 
 def script_shares(vocabulary: Vocabulary, real_ids: Sequence[int]) -> list[ScriptShare]:
     """Ids follow frequency in training, so where a script's tokens sit shows the training mix."""
-    by_script: dict[str, list[int]] = {}
+    scripts, by_script = vocabulary.scripts, defaultdict[str, list[int]](list)
+    main_of = {each: main_script(each) for each in set(scripts)}
     for token in vocabulary.all_ids.values():
-        by_script.setdefault(main_script(vocabulary.scripts[token]), []).append(real_ids[token])
+        by_script[main_of[scripts[token]]].append(real_ids[token])
     shares = [
         ScriptShare(
             script,
@@ -78,6 +80,8 @@ def token_defects(vocabulary: Vocabulary) -> Iterator[tuple[int, str, str]]:
     ):
         if not spelled or token in reserved:
             continue
+        if len(spelled) <= LONG_CHARACTERS and spelled.lstrip().isalpha():
+            continue  # most tokens are plain ASCII words, in which there is nothing to find
         text = spelled.decode(errors="ignore")
         if len(text) > LONG_CHARACTERS and not text.isspace():
             yield token, "very-long", f"{len(text)} characters"
