@@ -49,11 +49,23 @@ PIPELINES = [
 ]
 
 
+# Each pair has one shape. Normalizing leaves the first alone, and composes or reorders the second.
+TWINS = [
+    (" \u0915\u093c", " \u0928\u093c"),
+    (" \u0995\u09c7\u09bf", " \u0995\u09c7\u09be"),
+    (" ббббб\u0306а", " бббби\u0306а"),
+    (" ббибб\u0306", " ббиби\u0306"),
+    (" \u0e01\u0e38\u0e48", " \u0e01\u0e48\u0e38"),
+    (" \u1100\u1100", " \u1100\u1161"),
+]
+
+
 @pytest.mark.parametrize("stages", PIPELINES)
 @settings(max_examples=40)
 @given(st.lists(st.tuples(st.booleans(), st.text(MIXED, min_size=1, max_size=9)), min_size=1))
 def test_cutting_by_shape_equals_asking_for_each_chunk(stages, drawn):
     chunks = [" " * spaced + word for spaced, word in drawn] + [" бббббб-аааааа", "ааааа"]
+    chunks += [chunk for twins in TWINS for chunk in (*twins, twins[0])]
     pipeline = Pipeline(stages)
     texts, origins = PreTokenizer(pipeline).split_chunks(
         Ragged.of_bytes([c.encode() for c in chunks])

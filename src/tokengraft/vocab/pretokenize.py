@@ -2,7 +2,7 @@
 
 Asking the engine costs some ten microseconds a chunk. But it treats the characters of one class
 alike, so chunks of one *shape* (their sequence of classes) are cut in the same places, and it is
-asked once per shape. Chunks that it might rewrite or tell apart are put to it one by one.
+asked once per shape. Chunks that it rewrites, or might tell apart, are put to it one by one.
 """
 
 import threading
@@ -13,7 +13,7 @@ from itertools import chain
 import numpy as np
 import unicodedataplus as ucd
 
-from tokengraft.arrays import Ragged, Tally, Weighted, compiled, in_parallel, offsets_of, spans
+from tokengraft.arrays import Ragged, Tally, Weighted, compiled, in_parallel, offsets_of
 from tokengraft.unicode.scripts import CODE_POINTS, code_points
 from tokengraft.vocab.exact_cuts import ExactCutter, marked_characters, names_letters
 from tokengraft.vocab.pipeline import Pipeline
@@ -34,6 +34,7 @@ class PreTokenizer:
         self._marked, self._by_shape = marked_characters(pipeline), not names_letters(pipeline)
         self._class_of = np.zeros(CODE_POINTS, dtype=np.uint16)
         self._runs_whole = np.zeros(1 << 16, dtype=bool)
+        self._may_compose = np.zeros(1 << 16, dtype=bool)
         self._classes: dict[object, int] = {}
         self._asking = threading.Lock()
         self._cuts: dict[bytes, Cuts | None] = {}
@@ -61,15 +62,16 @@ class PreTokenizer:
         classes, shown, byte_at, offsets = _shapes(
             points, chunks.offsets.copy(), self._class_of, self._runs_whole
         )
-        shape_of, cuts, unaligned = self._cuts_by_shape(Ragged(classes, offsets), shown)
+        shapes = Ragged(classes, offsets)
+        classes[offsets[self._changed_by_composing(chunks, shapes)]] = _REWRITTEN
+        shape_of, cuts, unaligned = self._cuts_by_shape(shapes, shown)
 
         per_row = cuts.take(shape_of)
         origins = np.repeat(np.arange(len(chunks)), per_row.lengths)
         leads, starts, ends = per_row.values.T
         starts, ends = (byte_at[offsets[origins] + edge] for edge in (starts, ends))
-        lengths = ends - starts + leads
-        quick = Ragged(chunks.values[spans(starts - leads, lengths)], offsets_of(lengths))
-        quick.values[quick.offsets[:-1][leads > 0]] = _SPACE
+        places = offsets_of(ends - starts + leads)
+        quick = Ragged(_cut_out(chunks.values.copy(), starts, ends, places), places)
 
         rows = np.flatnonzero(unaligned[shape_of])
         asked = [
@@ -79,6 +81,18 @@ class PreTokenizer:
         slow = Ragged.of_bytes([piece for pieces in asked for piece in pieces])
         slow_origins = np.repeat(rows, np.array([len(pieces) for pieces in asked], dtype=int))
         return Ragged.concatenate([quick, slow]), np.concatenate([origins, slow_origins])
+
+    def _changed_by_composing(self, chunks: Ragged, shapes: Ragged) -> np.ndarray:
+        """The rows with a mark that the normalizer does not leave alone. Most words' marks stay."""
+        if not self._composes:
+            return np.zeros(0, dtype=int)
+        rows = np.flatnonzero(shapes.any(self._may_compose[shapes.values]))
+        texts, normalize = (
+            map(bytes.decode, chunks.take(rows).byte_rows()),
+            self._pipeline.normalize,
+        )
+        changed: np.ndarray = rows[np.array([normalize(t) != t for t in texts], dtype=bool)]
+        return changed
 
     @cached_property
     def _exact(self) -> ExactCutter:
@@ -95,17 +109,18 @@ class PreTokenizer:
         if character in self._marked or not self._by_shape:
             return _REWRITTEN
         if character != " ":
-            may_compose = ucd.combining(character) or category[0] == "M" or _is_jamo(character)
             kept = character.encode() in b"".join(split(f"x{character}x"))
-            if (self._composes and may_compose) or not kept or len(self._classes) > 60_000:
+            if not kept or len(self._classes) > 60_000:
                 return _REWRITTEN
+        may_compose = bool(ucd.combining(character)) or category[0] == "M" or _is_jamo(character)
         probe = "x{0}{0}X{0} {0}1{0}.{0}".format(character)  # noqa: UP032
         cuts = tuple(len(piece.decode(errors="replace")) for piece in split(probe))
         is_named = character in _JOINERS or (character.isascii() and not character.isalnum())
         own = character if is_named else None
-        key = (category, ucd.script(character), cuts, own)
+        key = (category, ucd.script(character), cuts, own, may_compose)
         if key not in self._classes:
             self._classes[key] = len(self._classes) + 2
+            self._may_compose[self._classes[key]] = may_compose
             self._runs_whole[self._classes[key]] = category[0] == "L" and all(
                 len(split(character * n)) == 1 for n in (4, 5, 7, 300)
             )
@@ -147,6 +162,19 @@ class PreTokenizer:
 
 def _is_jamo(character: str) -> bool:
     return "\u1100" <= character <= "\u11ff"
+
+
+@compiled
+def _cut_out(
+    data: np.ndarray, starts: np.ndarray, ends: np.ndarray, offsets: np.ndarray
+) -> np.ndarray:
+    """The spans of `data` as rows. A row that is longer than its span starts with a space."""
+    rows = np.full(offsets[-1], _SPACE, dtype=np.uint8)
+    for row in range(len(starts)):
+        shift = offsets[row + 1] - ends[row]
+        for at in range(starts[row], ends[row]):
+            rows[at + shift] = data[at]
+    return rows
 
 
 @compiled
