@@ -12,7 +12,11 @@ from pathlib import Path
 from harness import ROOT, data, host, measure, publish, unpacked_corpus
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-REPEATS = 2  # the faster run counts, so that numba's compiling does not
+SMOL_BASE = "HuggingFaceTB/SmolLM2-135M"
+GEMMA_AUDIT = "audit (Gemma-3)"
+# The two sides take turns, so that a slow spell of the machine hits both. Each side's fastest run
+# counts, so that numba's compiling does not.
+REPEATS = 3
 
 
 def commands(scratch: Path) -> dict[str, list[object]]:
@@ -21,6 +25,8 @@ def commands(scratch: Path) -> dict[str, list[object]]:
     donor = {"scripts": ["Cyrillic"], "tokens": 4000, "corpus": [str(corpus)]}
     recipe = scratch / "recipe.yaml"
     recipe.write_text(json.dumps({"host": SMOL, "prune": {"tail": 4000}, "donors": [donor]}))
+    healing = ["heal", "{}/embedded", text, "-o", "{}/healed", "--force"]
+    scoring = ["--models", "--text", text, "--lines", 10]
     return {
         "init": ["init", "--host", qwen, "--language", "uk"],
         "plan": ["plan", recipe],
@@ -28,21 +34,24 @@ def commands(scratch: Path) -> dict[str, list[object]]:
         "count": ["count", corpus, "-o", "{}/counts.parquet"],
         "train": ["train", corpus, "-o", "{}/trained"],
         "audit": ["audit", host("llama3_1")],
+        GEMMA_AUDIT: ["audit", host("gemma3")],
         "explain": ["explain", qwen, " мова"],
         "compare": ["compare", qwen, "{}/adapted", "--text", text],
         "repair": ["repair", "{}/adapted"],
         "export": ["export", "{}/adapted", "--format", "tiktoken", "-o", "{}/ranks"],
         "embed": ["embed", SMOL, "{}/adapted", "-o", "{}/embedded"],
-        "heal": ["heal", "{}/embedded", text, "--tokens", 800, "-o", "{}/healed", "--force"],
+        "heal": [*healing, "--tokens", 800],
+        "heal (8,000 tokens)": [*healing, "--tokens", 8000],
+        "compare --models": ["compare", SMOL_BASE, "{}/embedded", *scoring],
     }
 
 
-def seconds(source: Path, folder: Path, arguments: list[object]) -> float:
+def seconds(source: Path, folder: Path, arguments: list[object], status: int) -> float:
     folder.mkdir(exist_ok=True)
     program = "from tokengraft.cli import run_and_exit; run_and_exit()"
     command = ["env", f"PYTHONPATH={source}", sys.executable, "-c", program]
     filled = [str(argument).replace("{}", str(folder)) for argument in arguments]
-    return min(measure(*command, *filled, "--quiet").seconds for _ in range(REPEATS))
+    return measure(*command, *filled, "--quiet", status=status).seconds
 
 
 def main(commit: str, chosen: list[str]) -> None:
@@ -53,8 +62,10 @@ def main(commit: str, chosen: list[str]) -> None:
         for label, arguments in commands(scratch).items():
             if chosen and label not in chosen:
                 continue
-            then = seconds(scratch / "src", scratch / "then", arguments)
-            now = seconds(ROOT / "src", scratch / "now", arguments)
+            sides = ((scratch / "src", scratch / "then"), (ROOT / "src", scratch / "now"))
+            status = 1 if label == GEMMA_AUDIT else 0  # it has four dead tokens
+            runs = [[seconds(*side, arguments, status) for side in sides] for _ in range(REPEATS)]
+            then, now = map(min, zip(*runs, strict=True))
             rows.append([f"`{label}`", f"{then:.2f} s", f"{now:.2f} s", f"{now / then:.2f}"])
             print(*rows[-1], file=sys.stderr)
         publish("against_commit", ["Command", commit, "This checkout", "Ratio of times"], rows)

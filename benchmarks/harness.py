@@ -54,17 +54,17 @@ def ratio(ours: Run, theirs: Run) -> str:
     return f"**{ours.seconds / theirs.seconds:.2f}**"
 
 
-def measure(*command: object, cache: Path | None = None) -> Run:
+def measure(*command: object, cache: Path | None = None, status: int = 0) -> Run:
     """Wall time and peak resident memory of a process. Without `cache`, the count cache is cold."""
     with tempfile.TemporaryDirectory() as cold, tempfile.TemporaryFile() as output:
         environment = os.environ | {"TOKENGRAFT_CACHE": str(cache or cold)}
         environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
         started = time.perf_counter()
         process = subprocess.Popen(list(map(str, command)), stdout=output, env=environment)
-        _, status, usage = os.wait4(process.pid, 0)
+        _, ending, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - started
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
+        process.returncode = os.waitstatus_to_exitcode(ending)
+        if process.returncode != status:
             sys.exit(f"Failed: {' '.join(map(str, command))}")
         output.seek(0)
         return Run(seconds, usage.ru_maxrss * 1024 / 1e9, output.read().decode())
