@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from tokengraft.corpus.reading import read_held_out
-from tokengraft.corpus.sources import source_paths
 from tokengraft.errors import InputError
 from tokengraft.exports.converting import find_converter
 from tokengraft.exports.exporting import RUNTIME_OF, Weights, export_tokenizer
@@ -12,7 +10,7 @@ from tokengraft.files import OutputFile, local_paths, user_path
 from tokengraft.formats.checkpoint import open_checkpoint
 from tokengraft.formats.loading import TokenizerInput, load_tokenizer, tokenizer_paths
 from tokengraft.progress import Progress
-from tokengraft.recipe import SourceInput, parse_sources
+from tokengraft.recipe import Source, SourceInput, parse_sources
 from tokengraft.results import ExportReport
 
 
@@ -42,10 +40,10 @@ def export(
         raise InputError("--converter goes with --format gguf, and without --into.")
     script = find_converter(user_path(converter)) if converter else None
     sources = parse_sources(text)
-    lines = [line for held in read_held_out(sources) for line in held.lines]
+    lines, text_paths = _lines_and_paths(sources) if sources else ([], [])
     with progress.stage("read"):
         loaded = load_tokenizer(tokenizer, pattern)
-    inputs = source_paths(sources) + tokenizer_paths(loaded) + local_paths([into, script])
+    inputs = text_paths + tokenizer_paths(loaded) + local_paths([into, script])
     command = f"export {format}" + (" --into" if into else " --converter" if script else "")
     has_weights = loaded.path and any(loaded.path.parent.glob("*.safetensors"))
     checkpoint = None
@@ -58,3 +56,10 @@ def export(
     return export_tokenizer(
         loaded, format, file, Weights(checkpoint, model, script), lines, progress
     )
+
+
+def _lines_and_paths(sources: Sequence[Source]) -> tuple[list[str], list[Path]]:
+    from tokengraft.corpus.reading import read_held_out  # which imports pyarrow
+    from tokengraft.corpus.sources import source_paths
+
+    return [line for held in read_held_out(sources) for line in held.lines], source_paths(sources)

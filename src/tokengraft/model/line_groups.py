@@ -5,9 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tokengraft.formats.loading import LoadedTokenizer
-from tokengraft.results import LineGroup
-
-KEPT, PRUNED, NEW = "kept their ids", "used a pruned token", "use a new token"
+from tokengraft.results.inspection import KEPT, NEW, PRUNED, LineGroup
 
 
 def line_kinds(lines: Sequence[str], first: LoadedTokenizer, own: LoadedTokenizer) -> list[str]:

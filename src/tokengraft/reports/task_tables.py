@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from tokengraft.model.line_groups import KEPT, PRUNED
 from tokengraft.reports.tables import Table
 from tokengraft.results import Comparison, TaskScore
+from tokengraft.results.inspection import KEPT, PRUNED
 
 _ANSWERS = {
     "label": "label",

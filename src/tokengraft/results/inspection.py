@@ -134,11 +134,14 @@ class Lineage:
     merge_order_agreement: float | None
 
 
+KEPT, PRUNED, NEW = "kept their ids", "used a pruned token", "use a new token"
+
+
 @dataclass(frozen=True)
 class LineGroup:
     """A figure on some of a text's lines, by what the change of tokenizer did to them."""
 
-    name: str  # "kept their ids", "used a pruned token" or "use a new token"
+    name: str  # KEPT, PRUNED or NEW
     lines: int
     value: float
     first_value: float | None = None  # the first model's, on the same lines
