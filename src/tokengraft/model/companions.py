@@ -82,10 +82,9 @@ def _check_modules(checkpoint: Checkpoint, found: Companions) -> None:
                 )
 
 
-def copy_files(names: Iterable[str], source: Path, folder: Path) -> None:
-    for name in names:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source / name, folder / name)
+def _copy_file(name: str, source: Path, folder: Path) -> None:
+    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(source / name, folder / name)
 
 
 class Copies:
@@ -99,7 +98,7 @@ class Copies:
     def start(self, names: Iterable[str]) -> None:
         for name in names:
             if name not in self._jobs:
-                self._jobs[name] = self._pool.submit(copy_files, [name], self._source, self._folder)
+                self._jobs[name] = self._pool.submit(_copy_file, name, self._source, self._folder)
 
     def wait_for(self, name: str) -> None:
         """Returns at once for a file that was not asked for."""
@@ -117,4 +116,4 @@ def carry_over(checkpoint: Checkpoint, names: Iterable[str], staged: Path) -> No
         if name == CARD:
             shutil.copyfile(checkpoint.folder / CARD, staged / HOST_CARD)
         elif not (staged / name).exists():
-            copy_files([name], checkpoint.folder, staged)
+            _copy_file(name, checkpoint.folder, staged)

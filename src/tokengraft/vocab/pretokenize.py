@@ -87,11 +87,9 @@ class PreTokenizer:
         if not self._composes:
             return np.zeros(0, dtype=int)
         rows = np.flatnonzero(shapes.any(self._may_compose[shapes.values]))
-        texts, normalize = (
-            map(bytes.decode, chunks.take(rows).byte_rows()),
-            self._pipeline.normalize,
-        )
-        changed: np.ndarray = rows[np.array([normalize(t) != t for t in texts], dtype=bool)]
+        texts = map(bytes.decode, chunks.take(rows).byte_rows())
+        is_changed = [self._pipeline.normalize(text) != text for text in texts]
+        changed: np.ndarray = rows[np.array(is_changed, dtype=bool)]
         return changed
 
     @cached_property
