@@ -33,6 +33,8 @@ class Nodes:
         self._nodes = torch.from_numpy(nodes).to(device)
         self._count = trie.nowhere + 1
         self.roots = torch.from_numpy(trie.roots).to(device)
+        self.first_node = torch.from_numpy(trie.nodes[trie.pieces.offsets[:-1]]).to(device)
+        self.nowhere = trie.nowhere
 
     def masses(self, of_columns: Tensor) -> Tensor:
         """From the probabilities of `columns`: that of all tokens which start with each node."""
@@ -49,6 +51,11 @@ class Targets(NamedTuple):
 def _shares(masses: Tensor, ways: Ways[Tensor]) -> Tensor:
     """Of each way, among the tokens that have come as far."""
     return masses[ways.position, ways.child] / masses[ways.position, ways.node]
+
+
+def _dot(first: Tensor, second: Tensor) -> Tensor:
+    """Of each row with its counterpart."""
+    return (first * second).sum(1)
 
 
 def _sums(values: Tensor, groups: Tensor, count: int) -> Tensor:
@@ -88,15 +95,26 @@ def host_targets(chances: Tensor, nodes: Nodes, cuts: Cuts[Tensor], pieces: int)
 
 
 def divergence(log_chances: Tensor, nodes: Nodes, cuts: Cuts[Tensor], targets: Targets) -> Tensor:
-    """In nats, at each position. `log_chances` are the student's, with a row for each of those."""
-    masses = nodes.masses(log_chances.index_select(1, nodes.columns).exp())
-    log_starts = log_chances.index_copy(1, nodes.roots, masses[:, : len(nodes.roots)].log())
-    at_starts = (targets.starts * (targets.starts.clamp(min=_TINY).log_() - log_starts)).sum(1)
+    """In nats, at each position. `log_chances` are the student's, with a row for each of those.
+
+    `targets` are overwritten.
+    """
+    entropy = -_dot(targets.starts, targets.starts.clamp(min=_TINY).log_())
+    masses = nodes.masses(log_chances.index_select(1, nodes.columns).exp_())
+    # A root's chance is that of all its tokens. Setting it apart spares copies of all the logits.
+    of_roots = targets.starts.index_select(1, nodes.roots)
+    of_others = targets.starts.index_fill_(1, nodes.roots, 0)
+    at_starts = -entropy - _dot(of_others, log_chances)
+    at_starts = at_starts - _dot(of_roots, masses[:, : len(nodes.roots)].log())
 
     ways = cuts.ways
     in_tokens = _among_few(targets.ways, _shares(masses, ways), ways.cut, cuts.may_end)
 
-    spelled = log_starts[cuts.spelling_position, cuts.host_ways.piece[cuts.spelling_way]].exp()
+    position = cuts.spelling_position
+    piece = cuts.host_ways.piece[cuts.spelling_way]
+    node = nodes.first_node[piece]
+    alone = log_chances[position, piece].exp()
+    spelled = torch.where(node == nodes.nowhere, alone, masses[position, node])
     groups = cuts.host_ways.cut[cuts.spelling_way]
     in_pruned = _among_few(targets.spellings, spelled, groups, torch.ones_like(cuts.may_end))
     return at_starts.index_add(0, cuts.position, in_tokens + in_pruned)

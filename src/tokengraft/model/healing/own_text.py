@@ -4,9 +4,10 @@ A chat model is given the first words of a request, finishes the request, and re
 model just goes on from those words.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import chain, takewhile
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, cycle, islice, takewhile
 
 import numpy as np
 
@@ -23,13 +24,21 @@ from tokengraft.model.running.conversations import rendered
 ENGLISH = "English"
 CODE = "code"
 LANGUAGE = "the corpus's language"
-PRUNED = "pruned tokens"  # English, in which the host is pushed to use them
+PRUNED = "pruned tokens"  # plain text, in which the host is made to use them
 
-_PUSH = 4.0  # on the logit of a pruned token
+_NATURAL_SHARE = 0.1
+_NATURAL_SHARE_WITH_LAYERS = 0.25
+_PRUNED_SHARE = 0.25  # at most
+_TOKENS_FOR_A_PRUNED_ONE = 30
+_HELD_OUT_TEXTS = 4  # of each kind, for each _TOKENS_FOR_THOSE of the batch
+_TOKENS_FOR_THOSE = 1024
+_MOST_HELD_OUT_TEXTS = 16
+_PRUNED_TOKENS = 40  # after more, such a text is only a list of words
 _REQUEST_TOKENS = 28
 _STARTER_CHARACTERS = 60
 _BUDGET_TO_REPLY = 200
 _LEAST_REPLY = 8
+_STARTERS = {ENGLISH: starters.ENGLISH, CODE: starters.CODE, PRUNED: starters.PLAIN}
 _MARK = "\ue000"
 
 
@@ -44,6 +53,14 @@ class _Order:
     kind: str
     starter: str
     seed: tuple[int, int]
+
+
+def own_shares(plan: HealPlan) -> tuple[float, float]:
+    """Of the tokens trained on: the host's natural text, and that with pruned tokens."""
+    if not plan.options.layers:
+        return _NATURAL_SHARE, 0.0
+    enough = _TOKENS_FOR_A_PRUNED_ONE * len(plan.pruned) / plan.sizes.tokens
+    return _NATURAL_SHARE_WITH_LAYERS, min(enough, _PRUNED_SHARE) if "distil" in plan.losses else 0
 
 
 class Writer:
@@ -61,12 +78,14 @@ class Writer:
         self._reply_tokens = min(
             max(plan.sizes.tokens // _BUDGET_TO_REPLY, _LEAST_REPLY), self._length // 2
         )
+        self._pruned_tokens = min(_PRUNED_TOKENS, self._reply_tokens)
         self._around: list[str] = []  # a request, in the chat template
         if plan.chat_tokenizer:
             asked = rendered(
                 plan.chat_tokenizer, [{"role": "user", "content": _MARK}], to_reply=True
             )
             self._around = asked.split(_MARK, 1)
+        self._natural_kinds = [ENGLISH, CODE, LANGUAGE if self._around else ENGLISH]
 
         host = plan.host
         columns = batcher.host_columns(host.places)
@@ -80,14 +99,27 @@ class Writer:
         named = plan.tokenizer.side_files.named_tokens.get("eos_token")
         stops.append(plan.tokenizer.vocabulary.all_ids.get(named or "", self._lead[0]))
         self._stops = set(stops)
+        self._special = plan.tokenizer.vocabulary.special_ids
         self._can_write = can_generate(model, self._lead)
 
-    def kinds(self) -> list[str]:
-        """In the order in which they take turns. The first three are checked on held-out text."""
-        kinds = [ENGLISH, CODE, LANGUAGE if self._around else ENGLISH]
-        if self._plan.options.layers and len(self._plan.pruned) and "distil" in self._plan.losses:
-            kinds.append(PRUNED)
-        return kinds
+    def held_out(self) -> list[OwnText]:
+        count = _HELD_OUT_TEXTS * math.ceil(self._plan.sizes.batch_tokens / _TOKENS_FOR_THOSE)
+        return self.write(self._natural_kinds * min(count, _MOST_HELD_OUT_TEXTS), 0)
+
+    def for_round(self, number: int, tokens: int, examples: Sequence[OwnText]) -> list[OwnText]:
+        """The texts for a round of so many tokens. `examples` show how long they will be."""
+        encoded = self._plan.tokenizer.engine.encode([each.text.text for each in examples])
+        typical = max(float(np.mean(list(map(len, encoded)))), 1)
+        natural, pruned = (share * tokens for share in own_shares(self._plan))
+        kinds = list(islice(cycle(self._natural_kinds), math.ceil(natural / typical / 2)))
+        # A pruned token is spelled in two or three tokens, so its texts grow by half.
+        kinds += [PRUNED] * round(pruned / self._pruned_tokens / 1.5)
+        texts = self.write(kinds, number)
+        texts += [each for each in texts if each.kind != PRUNED]  # writing is dear, so read twice
+        if "distil" in self._plan.losses:
+            # Next-token loss on its likeliest words would make the model too sure of them.
+            texts = [replace(x, text=replace(x.text, prompt=len(x.text.text))) for x in texts]
+        return [texts[at] for at in np.random.default_rng(number).permutation(len(texts))]
 
     def write(self, kinds: Sequence[str], seed: int) -> list[OwnText]:
         """One text of each of these kinds."""
@@ -95,43 +127,55 @@ class Writer:
             probe = list(chain(*PROBE.values()))
             return [OwnText(ENGLISH, Text(probe[n % len(probe)])) for n in range(len(kinds))]
         orders = [self._order(kind, (seed, number)) for number, kind in enumerate(kinds)]
+        pruned = [order for order in orders if order.kind == PRUNED]
+        natural = [order for order in orders if order.kind != PRUNED]
+        texts = self._shared_out(natural, self._natural_texts)
+        texts |= self._shared_out(pruned, self._pruned_texts)
+        return [OwnText(order.kind, texts[order]) for order in orders]
+
+    def _shared_out(
+        self, orders: Sequence[_Order], write: Callable[[Sequence[_Order]], list[Text]]
+    ) -> dict[_Order, Text]:
         processes = self._processes
         together = self._at_once * processes.count
-        texts: dict[int, Text] = {}
+        texts: dict[_Order, Text] = {}
         for start in range(0, len(orders), together):
-            numbers = range(start, min(start + together, len(orders)))
-            mine = numbers[processes.rank :: processes.count]
+            some = orders[start : start + together]
+            mine = some[processes.rank :: processes.count]
             # With sharded weights, a process that has nothing to write must still run the model.
-            written = self._texts([orders[n] for n in mine or numbers[:1]])
+            written = write(mine or some[:1])
             for each in processes.gathered(dict(zip(mine, written, strict=False))):
                 texts |= each
-        return [OwnText(kind, texts[number]) for number, kind in enumerate(kinds)]
+        return texts
 
     def _order(self, kind: str, seed: tuple[int, int]) -> _Order:
         lot = np.random.default_rng(seed).random()
         if kind != LANGUAGE:
-            choices = starters.CODE if kind == CODE else starters.ENGLISH
+            choices = _STARTERS[kind]
             return _Order(kind, choices[int(lot * len(choices))], seed)
         passages = self._plan.sample
         start = passages[int(lot * len(passages))].plain[:_STARTER_CHARACTERS].partition("\n")[0]
         return _Order(kind, start.rpartition(" ")[0] or start, seed)
 
-    def _texts(self, orders: Sequence[_Order]) -> list[Text]:
+    def _pruned_texts(self, orders: Sequence[_Order]) -> list[Text]:
+        prompts = [order.starter for order in orders]
+        rests = self._continued(prompts, orders, self._pruned_tokens, self._stops, False)
+        return [Text(prompt + rest) for prompt, rest in zip(prompts, rests, strict=True)]
+
+    def _natural_texts(self, orders: Sequence[_Order]) -> list[Text]:
         prompts = [order.starter for order in orders]
         if self._around:
             before, after = self._around
-            ends = self._stops | self._plan.tokenizer.vocabulary.special_ids
+            ends = self._stops | self._special
             tokens = min(_REQUEST_TOKENS, self._reply_tokens)
             rests = self._continued([before + p for p in prompts], orders, tokens, ends, False)
             requests = [_up_to_an_end(p, rest) for p, rest in zip(prompts, rests, strict=True)]
             prompts = [before + request + after for request in requests]
         replies = self._continued(prompts, orders, self._reply_tokens, self._stops, True)
-        texts = []
-        for order, prompt, reply in zip(orders, prompts, replies, strict=True):
-            whole = prompt + reply
-            unnatural = len(whole) if order.kind == PRUNED else len(prompt)
-            texts.append(Text(whole, bool(self._around), unnatural))
-        return texts
+        return [
+            Text(prompt + reply, bool(self._around), len(prompt))
+            for prompt, reply in zip(prompts, replies, strict=True)
+        ]
 
     def _continued(
         self,
@@ -145,13 +189,16 @@ class Writer:
         host = self._plan.host
         room = max(self._length - tokens - 1, 1)
         prompt_ids = [ids[-room:] for ids in host.engine.encode(prompts)]
-        lead = [] if self._around else self._lead
+        seeks_pruned = orders[0].kind == PRUNED
+        lead = [] if self._around and not seeks_pruned else self._lead
         rows = [np.array([*lead, *host.places[ids]] or self._lead) for ids in prompt_ids]
         asked = [
-            Prompt(row, [*order.seed, with_end], _PUSH if order.kind == PRUNED else 0.0)
-            for row, order in zip(rows, orders, strict=True)
+            Prompt(row, [*order.seed, with_end]) for row, order in zip(rows, orders, strict=True)
         ]
-        columns = sample(self._teacher, asked, tokens, self._host_ids < 0, ends)
+        is_barred = self._host_ids < 0
+        if seeks_pruned:  # it would rather end than go on so
+            is_barred[[t for t in ends | self._special if t < len(is_barred)]] = True
+        columns = sample(self._teacher, asked, tokens, is_barred, ends, seeks_pruned)
         texts = []
         for given, row in zip(prompt_ids, columns, strict=True):
             count = len(list(takewhile(lambda column: column not in ends, row))) + with_end

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ _LEAST_SAMPLE = 20_000
 _HELD_OUT_TOKENS = (400, 16_000)
 _HELD_OUT_BATCHES = 8
 _SNIPPETS_IN_PASSAGE = 4  # an encoder's snippet is picked from a passage so many times as long
+_SORTED_PASSAGES = 48
 _SOME_LOST = 0.25  # of the new tokens' uses
 _MOST_LOST = 0.5
 _LEAST_USES = 3  # in the text, of a survivor that is trained
@@ -108,7 +109,7 @@ def plan_healing(
         sizes=sizes,
         host=host,
         chat_tokenizer=chat_tokenizer,
-        passages=(each for each in chain(first, stream) if each.plain not in withheld),
+        passages=_by_length(each for each in chain(first, stream) if each.plain not in withheld),
         held_out=held_out,
         sample=sample,
         sample_ids=sample_ids,
@@ -155,6 +156,12 @@ def _take(passages: Iterator[Passage], tokens: float) -> list[Passage]:
         if tokens <= 0:
             break
     return taken
+
+
+def _by_length(passages: Iterator[Passage]) -> Iterator[Passage]:
+    """Neighbours get like lengths, since padding costs as much as text."""
+    while block := list(islice(passages, _SORTED_PASSAGES)):
+        yield from sorted(block, key=lambda passage: passage.tokens)
 
 
 def _held_out(distinct: Sequence[Passage], sizes: Sizes) -> list[Passage]:

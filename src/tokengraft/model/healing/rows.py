@@ -14,6 +14,7 @@ from tokengraft.model.healing.encoder_initialisation import MeaningRegression
 from tokengraft.model.healing.output_initialisation import Geometry
 from tokengraft.model.healing.plan import HealPlan
 from tokengraft.model.healing.saving import OUTPUT, Matrices
+from tokengraft.model.running.memory import recomputed
 from tokengraft.model.running.network import MAIN
 
 _READ = Rates(own=0.06, shared=0.025, network=0.004, hidden=256)
@@ -21,6 +22,7 @@ _WRITTEN = Rates(own=0.0001, shared=0.0003, network=0.004, reach=0.3)
 # An encoder's rows start closer, from the regression. Twice these rates undo that in a long run.
 _ENCODED = Rates(own=0.04, shared=0.011, network=0.0008, hidden=256)
 _VALUES_ON_A_CPU = 1 << 25  # that the changes may hold there
+_BLOCK_ON_A_CPU = 8192  # tokens, whose changes are computed at one time
 _SAMPLED_ROWS = 4096
 
 
@@ -64,7 +66,9 @@ class TrainedRows(nn.Module):
         self.ids = plan.trained_ids
         self._precisions = {name: matrices.precision(name) for name in matrices.tensors}
         self.is_tied = geometry is not None and OUTPUT not in matrices.tensors
-        self._every = spellings.select(np.arange(len(spellings)))
+        slots = np.arange(len(spellings))
+        borders = slots[_BLOCK_ON_A_CPU::_BLOCK_ON_A_CPU] if plan.sizes.is_for_cpu else []
+        self._blocks = list(map(spellings.select, np.split(slots, borders)))
         self.starts = nn.Module()
         for name, precision in self._precisions.items():
             self.starts.register_buffer(name, matrices.rows(name, self.ids).to(precision))
@@ -99,11 +103,13 @@ class TrainedRows(nn.Module):
     def start(self, name: str) -> Tensor:
         return self.starts.get_buffer(MAIN if self.is_tied and name == OUTPUT else name)
 
-    @property
-    def every(self) -> Selection:
-        if self._every.slots.device != self.movable.device:
-            self._every = send_to_device(self._every, self.movable.device)
-        return self._every
+    def all_of(self, name: str) -> Tensor:
+        """Every trained row of one matrix, as it is now."""
+        if self._blocks[0].slots.device != self.movable.device:
+            self._blocks = send_to_device(self._blocks, self.movable.device)
+        if len(self._blocks) == 1:
+            return self.of(name, self._blocks[0])
+        return torch.cat([recomputed(self.of, name, block) for block in self._blocks])
 
     def of(self, name: str, tokens: Selection) -> Tensor:
         """Some rows of one matrix, as they are now."""
@@ -119,7 +125,7 @@ class TrainedRows(nn.Module):
     @torch.no_grad()
     def as_stored(self) -> dict[str, Tensor]:
         """Every row, rounded as the files will hold it."""
-        return {name: self.of(name, self.every).to(to) for name, to in self._precisions.items()}
+        return {name: self.all_of(name).to(to) for name, to in self._precisions.items()}
 
     def start_from(self, rows: Mapping[str, Tensor]) -> None:
         for name, values in rows.items():

@@ -1,6 +1,5 @@
 """A healing run: load the model, train it, write what it learned, and check what was written."""
 
-import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -47,10 +46,6 @@ from tokengraft.model.running.pooling import pooling_of
 from tokengraft.progress import Progress
 from tokengraft.results import HealReport
 
-_HELD_OUT_TEXTS = 4  # of each kind that the host writes, for each _TOKENS_FOR_THOSE of the batch
-_TOKENS_FOR_THOSE = 1024
-_MOST_HELD_OUT_TEXTS = 16
-
 
 def heal_folder(
     checkpoint: Checkpoint,
@@ -74,6 +69,7 @@ def heal_folder(
     device = pick_device(processes.device or request.device)
     with progress.stage("sample"), running(checkpoint, device):
         job = open_job(checkpoint, tokenizer, changes, request, output, device)
+    release_memory(device)  # all that it took to read the host's vocabulary
     with running(checkpoint, device):
         outcome = _train(job, device, progress)
     release_memory(device)  # so that the second load takes the place of the first
@@ -134,9 +130,7 @@ def _train(job: OpenJob, device: torch.device, progress: Progress) -> Outcome:
         if plan.kind == "causal":
             writer = Writer(plan, loaded.teacher, batcher, processes, room.texts)
         if writer and not job.record:
-            count = _HELD_OUT_TEXTS * math.ceil(plan.sizes.batch_tokens / _TOKENS_FOR_THOSE)
-            kinds = writer.kinds()[:3] * min(count, _MOST_HELD_OUT_TEXTS)
-            progressed.held_out_texts = writer.write(kinds, 0)
+            progressed.held_out_texts = writer.held_out()
         lessons = held_out_lessons(plan, batcher, progressed.held_out_texts)
         pooling = pooling_of(job.checkpoint)
         held_out = HeldOut(lessons, batcher, pooling, "distil" in plan.losses)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,9 +15,16 @@ from tokengraft.model.running.loading import trial
 from tokengraft.model.running.lookups import Tokens
 from tokengraft.model.running.network import UnsupportedError
 
-_TEMPERATURE = 0.7
-_CANDIDATES = 40
-_LEAST_SHARE = 0.02  # of the likeliest token's probability
+
+class _Manner(NamedTuple):
+    temperature: float
+    candidates: int
+    least_share: float  # of the likeliest token's probability
+
+
+_USUAL = _Manner(0.7, 40, 0.02)
+_SEEKING = _Manner(1.0, 200, 0.002)
+_PUSH = 2.5
 _NOISES = 251  # for each step of a text; a token takes the one at its id modulo this
 
 
@@ -25,7 +32,28 @@ _NOISES = 251  # for each step of a text; a token takes the one at its id modulo
 class Prompt:
     places: np.ndarray  # its tokens, as `Host.places` has them
     seed: Sequence[int]  # on which alone the text depends, and not on the others in its batch
-    push: float  # on the logits of pruned tokens
+
+
+class PrunedSeeker:
+    """Makes the host use many pruned tokens, each where it fits best, and once in a text.
+
+    Their logits are pushed harder with each token that is none of them. So their share of a text is
+    about the same for any host, however rare they are.
+    """
+
+    def __init__(self, texts: int, survivors: int, columns: int, device: torch.device) -> None:
+        self._survivors = survivors
+        self._pruned = torch.arange(survivors, columns, device=device)
+        self._push = torch.zeros(texts, 1, device=device)
+        self._is_used = torch.zeros(texts, len(self._pruned), dtype=torch.bool, device=device)
+
+    def drawn(self, logits: Tensor, noise: Tensor) -> Tensor:
+        self._push += _PUSH
+        logits[:, self._survivors :].add_(self._push).masked_fill_(self._is_used, -torch.inf)
+        column = _drawn(logits, noise, _SEEKING)
+        self._push.masked_fill_(column[:, None] >= self._survivors, 0)
+        self._is_used |= column[:, None] == self._pruned
+        return column
 
 
 def can_generate(model: Any, lead: Sequence[int]) -> bool:
@@ -51,6 +79,7 @@ def sample(
     tokens: int,
     is_barred: np.ndarray,
     ends: Collection[int],
+    seeks_pruned: bool,
 ) -> list[list[int]]:
     """The columns of the host's logits that it writes after each prompt.
 
@@ -66,7 +95,9 @@ def sample(
         device
     )
     barred = torch.from_numpy(is_barred).to(device)
-    push = torch.tensor([prompt.push for prompt in prompts], device=device)[:, None]
+    drawn = _drawn
+    if seeks_pruned:
+        drawn = PrunedSeeker(len(prompts), survivors, len(is_barred), device).drawn
     draws = [
         np.random.default_rng(prompt.seed).gumbel(size=(tokens, _NOISES)) for prompt in prompts
     ]
@@ -81,8 +112,7 @@ def sample(
         hidden = states[-1].reshape(len(scores), -1, states[-1].shape[-1])[:, -1]
         states.clear()
         logits = teacher.with_pruned(scores, hidden).masked_fill_(barred, -torch.inf)
-        logits[:, survivors:] += push
-        column = _drawn(logits, noise[:, len(chosen)])
+        column = drawn(logits, noise[:, len(chosen)])
         chosen.append(column)
         if logits.shape[1] > survivors:
             is_taken = (spare_ids[:, None] == column).any(1)
@@ -106,10 +136,10 @@ def sample(
     return written
 
 
-def _drawn(logits: Tensor, noise: Tensor) -> Tensor:
+def _drawn(logits: Tensor, noise: Tensor, manner: _Manner = _USUAL) -> Tensor:
     """The largest of the logits plus Gumbel noise is a sample from their softmax."""
-    best, columns = logits.topk(min(_CANDIDATES, logits.shape[1]))
-    best = (best - best[:, :1]) / _TEMPERATURE
-    best = best.masked_fill(best.exp() < _LEAST_SHARE, -torch.inf)
+    best, columns = logits.topk(min(manner.candidates, logits.shape[1]))
+    best = (best - best[:, :1]) / manner.temperature
+    best = best.masked_fill(best.exp() < manner.least_share, -torch.inf)
     best += noise.gather(1, columns % _NOISES)
     return columns.gather(1, best.argmax(1, keepdim=True))[:, 0]

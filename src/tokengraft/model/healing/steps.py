@@ -13,16 +13,14 @@ import numpy as np
 
 from tokengraft.model.healing.batches import Batch, Batcher
 from tokengraft.model.healing.lessons import Lesson, Renderer, snippet
-from tokengraft.model.healing.own_text import OwnText
+from tokengraft.model.healing.own_text import OwnText, own_shares
 from tokengraft.model.healing.plan import HealPlan
 from tokengraft.model.healing.processes import Processes
 from tokengraft.model.healing.text import Passage, Text
 
 STEPS_IN_ROUND = 64  # the host writes new texts for each round
-_READINGS = 2  # of each of those
-_OWN_SHARE = 0.1  # of the tokens
-_OWN_SHARE_WITH_LAYERS = 0.25
 _TOKENS_TO_REACH = 5  # an encoder's snippet reaches this share of the length to either side
+_MOST_PADDING = 0.1  # of the tokens that a pass has room for
 _SNIPPET_FILL = 0.7
 _FILLER = Text("a")
 
@@ -47,16 +45,10 @@ class Steps:
         self._passages = islice(plan.passages, used, None)
         self._used = used
         self.renderer = Renderer(plan.chat_tokenizer)
-        self._own_share = _OWN_SHARE_WITH_LAYERS if plan.options.layers else _OWN_SHARE
+        self._own_share = sum(own_shares(plan))
         self._counts_of_new = np.zeros_like(plan.counts)
         taught = [token for token in plan.new if token not in plan.unknown] or plan.new
         self._counts_of_new[taught] = plan.counts[taught].clip(min=1)
-
-    def own_texts_needed(self, typical_tokens: float) -> int:
-        """For a round."""
-        sizes = self._plan.sizes
-        tokens = self._own_share * sizes.batch_tokens * min(STEPS_IN_ROUND, sizes.steps)
-        return math.ceil(tokens / _READINGS / typical_tokens)
 
     def ahead(self, first: int, own: Sequence[OwnText]) -> Generator[Step, None, None]:
         """From a step to the end of its round. Each is made while the one before it runs."""
@@ -109,12 +101,14 @@ class Steps:
     def _passes(self, passages: Sequence[Passage]) -> Iterator[list[int]]:
         """Groups of passages of like length. Each process takes its share of each group."""
         count = self._processes.count
-        tokens = [max(self._tokens_in(passage), 1) for passage in passages]
-        order = sorted(range(len(passages)), key=lambda at: -tokens[at])
-        while order:
+        tokens = np.array([max(self._tokens_in(passage), 1) for passage in passages])
+        order = np.argsort(-tokens, kind="stable")
+        while len(order):
             longest = tokens[order[0]]
-            rows = max(int(self._pass_tokens / longest), 1) * count
-            yield order[:rows]
+            padding = np.cumsum(longest - tokens[order]) / count
+            alike = np.count_nonzero(padding <= _MOST_PADDING * self._pass_tokens)
+            rows = max(min(int(self._pass_tokens / longest), math.ceil(alike / count)), 1) * count
+            yield order[:rows].tolist()
             order = order[rows:]
 
     def _lessons(self, passages: Sequence[Passage], lots: np.ndarray) -> list[Lesson]:

@@ -54,7 +54,7 @@ class Student(nn.Module):
         Earlier passes leave their gradient on a copy, and the last one takes it along.
         """
         if self._of_step is None:
-            rows = self.rows.of(OUTPUT, self.rows.every)
+            rows = self.rows.all_of(OUTPUT)
             self._of_step = (rows, rows.detach().requires_grad_())
         rows, copy = self._of_step
         if not is_last:
@@ -104,6 +104,8 @@ class Student(nn.Module):
             return distances.sum()
         # Where the student predicts a text clearly better than the host, it learns from that alone.
         trust = (1 - lead(theirs, log_chances.detach(), batch) / CLEAR_LEAD).clamp(0, 1)
+        assert batch.is_written is not None
+        trust = trust.masked_fill(~batch.is_written.any(1), 1)  # the host's own text
         distances = distances.view(len(trust), -1)
         return (trust * distances.sum(1) + _NEXT_TOKEN * next_token_nats(log_chances, batch)).sum()
 

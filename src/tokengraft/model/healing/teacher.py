@@ -73,7 +73,7 @@ class Teacher:
                 given, tokens_of(reading.by_encoder, reading, rows)
             )
         logits = self.with_pruned(logits.flatten(0, 1), hidden.flatten(0, 1))
-        return logits.sub_(logits.logsumexp(1, keepdim=True))
+        return logits.log_softmax(1)
 
     def with_pruned(self, logits: Tensor, hidden: Tensor) -> Tensor:
         """The host's logits from the model's: no new token, and the pruned ones at the end."""

@@ -1,5 +1,6 @@
 """The training loop: within the budget, on any number of processes, and resumable."""
 
+import math
 import signal
 import threading
 import time
@@ -119,12 +120,11 @@ class TrainingLoop:
         number = history.steps // STEPS_IN_ROUND + 1
         if not self._writer or history.rounds == number:
             return
-        examples = [each.text.text for each in self._progressed.held_out_texts]
-        tokens = list(map(len, self._plan.tokenizer.engine.encode(examples)))
-        count = self._steps.own_texts_needed(max(float(np.mean(tokens)), 1))
-        kinds = self._writer.kinds()
-        wanted = [kinds[at % len(kinds)] for at in range(count)]
-        self._progressed.round_texts = self._writer.write(wanted, number)
+        sizes = self._plan.sizes
+        left = history.steps * (1 / self._spent() - 1) if history.steps else sizes.steps
+        tokens = sizes.batch_tokens * min(STEPS_IN_ROUND, math.ceil(left))
+        examples = self._progressed.held_out_texts
+        self._progressed.round_texts = self._writer.for_round(number, tokens, examples)
         history.rounds = number
 
     def _train_on(self, step: Step) -> Tensor:

@@ -77,7 +77,7 @@ def _page_out(paths: Collection[bytes]) -> None:
             ctypes.CDLL(None).madvise(ctypes.c_void_p(start), size, _MADV_PAGEOUT)
 
 
-def _recomputed(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+def recomputed(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
     """Call it without keeping its activations, and again when the gradient needs them."""
     if not torch.is_grad_enabled():
         return function(*arguments, **keywords)
@@ -87,4 +87,4 @@ def _recomputed(function: Callable[..., Any], *arguments: Any, **keywords: Any) 
 def checkpoint_activations(layers: Iterable[nn.Module]) -> None:
     """transformers' own switch works only in training mode, which turns dropout on."""
     for layer in layers:
-        layer.forward = partial(_recomputed, layer.forward)
+        layer.forward = partial(recomputed, layer.forward)
