@@ -22,8 +22,8 @@ from tokengraft.model.healing import (
     encoder_loss,
     lessons,
     output_initialisation,
+    own_text,
     run,
-    steps,
     student,
     text,
     trie,
@@ -83,7 +83,8 @@ GERMAN = {
         run, "closed_form", lambda *given: given[-1].start("output")
     ),
     "Splitting a tied row's directions": no_split_of_tied_rows,
-    "The host's own text": setting(steps, "_OWN_SHARE_WITH_LAYERS", 1e-9),
+    "The host's own text": setting(own_text, "_NATURAL_SHARE_WITH_LAYERS", 1e-9),
+    "Text with pruned tokens": setting(own_text, "_PRUNED_SHARE", 0.0),
     **SHARED,
 }
 ENCODER = {

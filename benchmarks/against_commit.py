@@ -4,12 +4,11 @@ Usage: python benchmarks/against_commit.py COMMIT [COMMAND ...]
 """
 
 import json
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from harness import ROOT, data, host, measure, publish, unpacked_corpus
+from harness import command_at, data, host, measure, publish, unpacked_corpus
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMOL_BASE = "HuggingFaceTB/SmolLM2-135M"
@@ -46,10 +45,8 @@ def commands(scratch: Path) -> dict[str, list[object]]:
     }
 
 
-def seconds(source: Path, folder: Path, arguments: list[object], status: int) -> float:
+def seconds(command: list[object], folder: Path, arguments: list[object], status: int) -> float:
     folder.mkdir(exist_ok=True)
-    program = "from tokengraft.cli import run_and_exit; run_and_exit()"
-    command = ["env", f"PYTHONPATH={source}", sys.executable, "-c", program]
     filled = [str(argument).replace("{}", str(folder)) for argument in arguments]
     return measure(*command, *filled, "--quiet", status=status).seconds
 
@@ -57,12 +54,10 @@ def seconds(source: Path, folder: Path, arguments: list[object], status: int) ->
 def main(commit: str, chosen: list[str]) -> None:
     with tempfile.TemporaryDirectory() as name:
         scratch, rows = Path(name), []
-        archive = subprocess.check_output(["git", "archive", commit, "src"], cwd=ROOT)
-        subprocess.run(["tar", "x", "-C", scratch], input=archive, check=True)
+        sides = [(command_at(each, scratch), scratch / f"{each}-out") for each in (commit, None)]
         for label, arguments in commands(scratch).items():
             if chosen and label not in chosen:
                 continue
-            sides = ((scratch / "src", scratch / "then"), (ROOT / "src", scratch / "now"))
             status = 1 if label == GEMMA_AUDIT else 0  # it has four dead tokens
             runs = [[seconds(*side, arguments, status) for side in sides] for _ in range(REPEATS)]
             then, now = map(min, zip(*runs, strict=True))

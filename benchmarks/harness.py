@@ -50,6 +50,17 @@ class Run:
         return json.loads(self.output)
 
 
+def command_at(commit: str | None, scratch: Path) -> list[object]:
+    """`tokengraft` as it was at a commit, or as it is in this checkout."""
+    folder = scratch / commit if commit else ROOT
+    if not folder.exists():
+        archive = subprocess.check_output(["git", "archive", commit, "src"], cwd=ROOT)
+        folder.mkdir()
+        subprocess.run(["tar", "x", "-C", folder], input=archive, check=True)
+    program = "from tokengraft.cli import run_and_exit; run_and_exit()"
+    return ["env", f"PYTHONPATH={folder / 'src'}", sys.executable, "-c", program]
+
+
 def ratio(ours: Run, theirs: Run) -> str:
     return f"**{ours.seconds / theirs.seconds:.2f}**"
 

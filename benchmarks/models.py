@@ -24,6 +24,7 @@ from harness import (
     publish,
     run_sections,
 )
+from llama_server import characters_a_second
 from questions import QUESTIONS, right_answers
 from tokenizers import Tokenizer
 
@@ -102,8 +103,10 @@ def german(scratch: Path) -> None:
 
 
 def control(scratch: Path) -> None:
-    """The same training with no new token shows how much of the gain is German that it learned."""
-    shrunk = {"model": SMOL, "size": 49_151, "prune.tail": 1, "donors": []}
+    """The same pruning and training with no new token: how much of the gain is German learned?"""
+    changes = json.loads((german_model(scratch / "german", SMOL) / "changes.json").read_text())
+    gone = [entry["token"] for entry in changes["removed"]]
+    shrunk = {"model": SMOL, "size": 49_152 - len(gone), "prune": {"remove": gone}, "donors": []}
     adapt("quickstart", scratch / "control", shrunk)
     *_, last = healed(scratch / "control", data("train/de"), GERMAN_WAYS[-1]).items()
     german_table("control", dict([last]))
@@ -149,6 +152,7 @@ def phrases(scratch: Path) -> None:
     donor |= {"widen": True, "accept_drift": True}
     adapt("quickstart", embedded, {"model": SMOL, "prune.tail": 600, "donors": [donor]})
     models = {"Host": SMOL} | healed(embedded, corpus, (PHRASES_TOKENS, "--layers"))
+    del models["`embed`"]  # which writes no phrase
     asked = [[{"role": "user", "content": question.text}] for question in QUESTIONS]
     prompts = ["--prompts", save_chats(asked, scratch / "prompts.jsonl"), "--lines", len(asked)]
     report = run("compare", *models.values(), "--models", "--text", "{text: Hello.}", *prompts)
@@ -157,6 +161,14 @@ def phrases(scratch: Path) -> None:
         for (name, model), s in zip(models.items(), report["models"], strict=True)
     ]
     publish("phrases", ["Model", "`speed_up`", "`first_bits_per_byte`", "Right answers"], rows)
+
+    from huggingface_hub import snapshot_download
+
+    original = Path(snapshot_download(SMOL, allow_patterns=["*.json", "*.txt", "*.safetensors"]))
+    requests = [question.text for question in QUESTIONS]
+    theirs, ours = characters_a_second(original, [*models.values()][-1], requests, scratch)
+    row = [f"{theirs:.0f}", f"{ours:.0f}", f"**{ours / theirs:.2f}**"]
+    publish("phrases_llama", ["Host, characters a second", "Healed", "Ratio"], [row])
 
 
 CARRY_HEADER = [

@@ -23,9 +23,9 @@ TEMPLATE = (
 
 @pytest.fixture
 def embed(tiny_model, recipe, tmp_path):
-    def make(tied=True, keys=None, **settings):
+    def make(tied=True, keys=None, template=TEMPLATE, **settings):
         model = tiny_model(tied, **settings)
-        config = read(model, "tokenizer_config.json") | {"chat_template": TEMPLATE}
+        config = read(model, "tokenizer_config.json") | {"chat_template": template}
         (model / "tokenizer_config.json").write_text(json.dumps(config))
         return tokengraft.adapt(recipe(host=model, model=model, **keys or {})).output
 
@@ -162,15 +162,36 @@ def test_a_chat_model_with_plain_text_alone_writes_its_own_chats(embed, corpus, 
     assert any(request[0].lower() in text.CYRILLIC for request in requests)
     assert any(request.startswith("Write a") for request in requests)
 
-    # Only texts in which the host is pushed to write pruned tokens are not to be written back.
-    gone = {entry["id"] for entry in read(embedded, "changes.json")["removed"]}
-    pushed = [each.text for each in lessons if each.prompt == len(each.text)]
-    assert all(gone & set(ids) for ids in hosts.ids_of(tmp_path / "model", pushed)) and pushed
+    # Its plain texts are dense in pruned tokens.
+    gone = [entry["id"] for entry in read(embedded, "changes.json")["removed"]]
+    plain = [x.text for x in lessons if x.prompt == len(x.text) and not x.is_chat]
+    ids = np.concatenate(hosts.ids_of(tmp_path / "model", plain))
+    assert np.isin(ids, gone).mean() > 0.1
+    assert len(np.intersect1d(ids, gone)) > len(gone) / 2
+
+
+def test_a_long_system_prompt_leaves_its_own_chats_room(embed, corpus, tmp_path, lessons):
+    embedded = embed(template="<s>system: " + "Be kind. " * 200 + "</s>" + TEMPLATE)
+    report = tokengraft.heal(embedded, corpus, tmp_path / "healed", tokens=2000)
+    assert all(loss > 1 for loss in report.own_text_before.values())
+    chats = [each.text for each in lessons if each.is_chat]
+    assert chats and all(x.startswith("<s>system: Be") and "</s><s>user: " in x for x in chats)
+
+
+def test_many_rows_are_computed_in_blocks_to_the_same_end(embed, corpus, tmp_path, monkeypatch):
+    embedded = embed()
+    whole = tokengraft.heal(embedded, corpus, tmp_path / "whole", tokens=1500)
+    monkeypatch.setattr("tokengraft.model.healing.rows._BLOCK_ON_A_CPU", 30)
+    blocks = tokengraft.heal(embedded, corpus, tmp_path / "blocks", tokens=1500)
+    assert whole.losses and whole.rows > 90
+    ours, theirs = (weights(report.output)[MATRICES[0]] for report in (blocks, whole))
+    assert np.abs(ours - theirs).max() < 1e-4
 
 
 def test_training_that_harms_the_models_own_text_is_not_kept(embed, corpus, tmp_path, monkeypatch):
     embedded = embed()
-    monkeypatch.setattr("tokengraft.model.healing.steps._OWN_SHARE_WITH_LAYERS", 1e-9)
+    monkeypatch.setattr("tokengraft.model.healing.own_text._NATURAL_SHARE_WITH_LAYERS", 1e-9)
+    monkeypatch.setattr("tokengraft.model.healing.own_text._PRUNED_SHARE", 0)
     job = {"tokens": 12_000, "layers": True, "learning_rate": 30}
     report = tokengraft.heal(embedded, corpus, tmp_path / "healed", **job)
     assert any("worse on its own text" in w and "not kept" in w for w in report.warnings)

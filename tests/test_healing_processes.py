@@ -76,7 +76,11 @@ def test_two_processes_learn_what_one_does(embedded, small_host, corpus, tmp_pat
 
 @pytest.mark.parametrize(
     ("name", "said", "steps_kept"),
-    [("SIGKILL", "Process 1 of this job has died", 3), ("SIGTERM", "The training is saved", 4)],
+    [
+        ("SIGKILL", "Process 1 of this job has died", 3),
+        ("SIGTERM", "The training is saved", 4),
+        ("memory", "Out of memory on cpu", 3),
+    ],
 )
 def test_a_job_that_loses_a_process_resumes_in_one(
     embedded, corpus, tmp_path, name, said, steps_kept

@@ -2,6 +2,8 @@
 
 healing_jobs.py JOBS_AS_JSON
 healing_jobs.py signal NAME STEP COMMAND...    # the second process gets the signal in that step
+
+With the name `memory`, it runs out of that instead.
 """
 
 import json
@@ -9,6 +11,8 @@ import os
 import signal
 import sys
 from pathlib import Path
+
+import torch
 
 import tokengraft
 from tokengraft.cli import main
@@ -41,11 +45,13 @@ def run_with_signal(name, step, *command):
 
     def signalled(loop, *arguments):
         if os.environ["RANK"] == "1" and loop._history.steps == int(step):
+            if name == "memory":
+                raise torch.OutOfMemoryError
             os.kill(os.getpid(), getattr(signal, name))
         return train_on(loop, *arguments)
 
     training.TrainingLoop._train_on = signalled
-    if name == "SIGKILL":
+    if name != "SIGTERM":
         training._SECONDS_BETWEEN_SAVES = training._WORK_TO_SAVING = 0
     os._exit(main(command))
 

@@ -33,6 +33,7 @@ from tokengraft.results import HealReport
 # Relative. A device does not add in the same order twice, and merging rounds the layers' change.
 _SAME_LOSS = 2e-3
 _SAME_LOSS_IN_16_BITS = 0.02
+_NO_LOSS = 1e-5
 
 
 @dataclass(frozen=True)
@@ -173,12 +174,13 @@ def _check_saved(
     is_rounded = outcome.layers or network.precision != torch.float32
     is_half = any(matrices.precision(name) != torch.float32 for name in matrices.tensors)
     tolerance = _SAME_LOSS_IN_16_BITS if is_rounded and is_half else _SAME_LOSS
+    slack = tolerance if outcome.layers else _NO_LOSS  # for a loss near 0
     del network, teacher, head
     release_memory(device)
 
     problem = None
     for kind, loss in outcome.after.losses.items():
-        if not math.isclose(saved.losses[kind], loss, rel_tol=tolerance, abs_tol=tolerance):
+        if not math.isclose(saved.losses[kind], loss, rel_tol=tolerance, abs_tol=slack):
             problem = (
                 f"a held-out loss of {saved.losses[kind]:.4f}, and training measured {loss:.4f}"
             )

@@ -20,6 +20,7 @@ from tokengraft.model.healing.sampling import Prompt, can_generate, sample
 from tokengraft.model.healing.teacher import Teacher
 from tokengraft.model.healing.text import Text
 from tokengraft.model.running.conversations import rendered
+from tokengraft.vocab import Engine
 
 ENGLISH = "English"
 CODE = "code"
@@ -84,7 +85,8 @@ class Writer:
             asked = rendered(
                 plan.chat_tokenizer, [{"role": "user", "content": _MARK}], to_reply=True
             )
-            self._around = asked.split(_MARK, 1)
+            before, _, after = asked.partition(_MARK)
+            self._around = [_shortened(before, plan.host.engine, self._length // 3), after]
         self._natural_kinds = [ENGLISH, CODE, LANGUAGE if self._around else ENGLISH]
 
         host = plan.host
@@ -212,3 +214,12 @@ def _up_to_an_end(starter: str, rest: str) -> str:
     """A request that was cut off ends with its last whole sentence."""
     end = max(map(rest.rfind, ".?!"))
     return (starter + (rest[: end + 1] if end >= 0 else rest)).strip()
+
+
+def _shortened(opening: str, engine: Engine, tokens: int) -> str:
+    """A template's own system prompt may fill the whole length. Then its middle is left out."""
+    offsets = engine.tokenizer.encode(opening, add_special_tokens=False).offsets
+    half = max(tokens // 2, 1)
+    if len(offsets) <= 2 * half:
+        return opening
+    return opening[: offsets[half][0]] + opening[offsets[-half][0] :]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tokengraft.errors import InputError
+from tokengraft.errors import InputError, OutOfMemoryError
 from tokengraft.formats.changes import Changes
 from tokengraft.formats.checkpoint import Checkpoint
 from tokengraft.formats.loading import LoadedTokenizer
@@ -70,8 +70,13 @@ def heal_folder(
     with progress.stage("sample"), running(checkpoint, device):
         job = open_job(checkpoint, tokenizer, changes, request, output, device)
     release_memory(device)  # all that it took to read the host's vocabulary
-    with running(checkpoint, device):
-        outcome = _train(job, device, progress)
+    try:
+        with running(checkpoint, device):
+            outcome = _train(job, device, progress)
+    except OutOfMemoryError as error:
+        raise OutOfMemoryError(
+            f"{error} Then the same command resumes from its last save."
+        ) from None
     release_memory(device)  # so that the second load takes the place of the first
     processes.gathered(None)
     if not processes.is_main:
