@@ -192,7 +192,7 @@ def test_training_that_harms_the_models_own_text_is_not_kept(embed, corpus, tmp_
     embedded = embed()
     monkeypatch.setattr("tokengraft.model.healing.own_text._NATURAL_SHARE_WITH_LAYERS", 1e-9)
     monkeypatch.setattr("tokengraft.model.healing.own_text._PRUNED_SHARE", 0)
-    job = {"tokens": 12_000, "layers": True, "learning_rate": 30}
+    job = {"tokens": 12_000, "layers": True, "learning_rate": 10}
     report = tokengraft.heal(embedded, corpus, tmp_path / "healed", **job)
     assert any("worse on its own text" in w and "not kept" in w for w in report.warnings)
     assert not changed_rows(embedded, report.output)

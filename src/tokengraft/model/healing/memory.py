@@ -8,7 +8,8 @@ from tokengraft.model.healing.processes import Processes
 from tokengraft.model.running.memory import checkpoint_activations, free_bytes
 from tokengraft.model.running.network import Network
 
-_CPU_BYTES = 1200 << 20
+_CPU_BYTES = 1400 << 20  # for a pass and all that is trained
+_LEAST_CPU_BYTES = 500 << 20
 _CPU_PASS = 224  # tokens; more rows would gain no speed there, and need padding
 _SHARE_OF_FREE = 0.6
 _VALUES_PER_WIDTH = 32  # that a layer keeps for the gradient, for each token
@@ -30,11 +31,13 @@ def make_room(network: Network, plan: HealPlan, width: int, processes: Processes
     """Activations are kept if they fit. If not, they are computed again for the gradient."""
     device = network.device
     free = free_bytes(device)
+    trained_bytes = _BYTES_PER_TRAINED_VALUE * len(plan.trained) * width
     if device.type == "cpu":
-        room = min(free / processes.on_this_machine * _SHARE_OF_FREE, _CPU_BYTES)
+        allowed = max(_CPU_BYTES - trained_bytes, _LEAST_CPU_BYTES)
+        room = min(free / processes.on_this_machine * _SHARE_OF_FREE, allowed)
         wanted = min(plan.sizes.length, plan.sizes.batch_tokens)
     else:
-        room = (free - _BYTES_PER_TRAINED_VALUE * len(plan.trained) * width) * _SHARE_OF_FREE
+        room = (free - trained_bytes) * _SHARE_OF_FREE
         wanted = min(_WORTHWHILE_PASS, plan.sizes.batch_tokens // processes.count)
     room = min(processes.gathered(room))
 

@@ -7,6 +7,8 @@ from itertools import chain, islice
 from typing import Any
 
 import numpy as np
+from tokenizers import Tokenizer
+from tokenizers.models import BPE
 
 from tokengraft.errors import InputError
 from tokengraft.formats.changes import Changes
@@ -44,7 +46,7 @@ class HealPlan:
     options: Options
     sizes: Sizes
     host: Host
-    chat_tokenizer: Any  # transformers', if the model has a chat template
+    chat_tokenizer: Any  # transformers', without its vocabulary, if there is a chat template
     passages: Iterator[Passage]  # to train on, without end
     held_out: list[Passage]
     sample: list[Passage]  # the first of those to train on
@@ -126,9 +128,17 @@ def plan_healing(
 def _chat_tokenizer(checkpoint: Checkpoint, tokenizer: LoadedTokenizer) -> Any:
     if not tokenizer.side_files.chat_templates:
         return None
+    from transformers import PreTrainedTokenizerFast
+
     opened = load_auto_tokenizer(checkpoint)
-    opened.name_or_path = checkpoint.name  # for messages; the folder may be a staged copy
-    return opened if opened.chat_template else None
+    if not opened.chat_template:
+        return None
+    return PreTrainedTokenizerFast(  # type: ignore[no-untyped-call]
+        tokenizer_object=Tokenizer(BPE()),  # it only renders, and a vocabulary takes much memory
+        chat_template=opened.chat_template,
+        name_or_path=checkpoint.name,  # for messages; the folder may be a staged copy
+        **opened.special_tokens_map,
+    )
 
 
 def _cutter(
