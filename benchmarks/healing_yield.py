@@ -13,7 +13,7 @@ from harness import command_at, data, measure, publish, run_sections
 from models import MINILM, SMOL, german_model, run, scores, ukrainian_encoder
 
 RELEASE = "cbbf25d"
-MINUTES = 20
+MINUTES = 10
 HEADER = ["Release 0.3.0", "This checkout"]
 os.environ["OMP_NUM_THREADS"] = "1"
 
