@@ -143,32 +143,57 @@ def bits_per_byte(name: object, lines: list[str]) -> float:
     return nats / math.log(2) / sum(len(line.encode()) for line in lines)
 
 
-def phrases(scratch: Path) -> None:
-    """A language that the host knows well: 600 English phrases, learned from its own replies."""
+def phrases_model(scratch: Path) -> Path:
+    """A language that the host knows well: 600 English phrases, learned from its own chats."""
     corpus, embedded = scratch / "chats.jsonl", scratch / "phrases"
     if not corpus.exists():
         save_chats(own_chats(SMOL, 74_000, seed=0), corpus)
     donor = {"scripts": "Latin", "tokens": 600, "phrases": 1.0, "corpus": [corpus]}
     donor |= {"widen": True, "accept_drift": True}
     adapt("quickstart", embedded, {"model": SMOL, "prune.tail": 600, "donors": [donor]})
-    models = {"Host": SMOL} | healed(embedded, corpus, (PHRASES_TOKENS, "--layers"))
-    del models["`embed`"]  # which writes no phrase
-    asked = [[{"role": "user", "content": question.text}] for question in QUESTIONS]
-    prompts = ["--prompts", save_chats(asked, scratch / "prompts.jsonl"), "--lines", len(asked)]
-    report = run("compare", *models.values(), "--models", "--text", "{text: Hello.}", *prompts)
-    rows = [
-        [name, f"**{s['speed_up']:.2f}**", f"{s['first_bits_per_byte']:.3f}", right(model)]
-        for (name, model), s in zip(models.items(), report["models"], strict=True)
-    ]
-    publish("phrases", ["Model", "`speed_up`", "`first_bits_per_byte`", "Right answers"], rows)
+    *_, folder = healed(embedded, corpus, (PHRASES_TOKENS, "--layers")).values()
+    return folder
 
+
+def chatting(section: str, model: Path, requests: list[str]) -> None:
+    asked = [[{"role": "user", "content": request}] for request in requests]
+    prompts = ["--prompts", save_chats(asked, model.parent / "asked.jsonl"), "--lines", len(asked)]
+    report = run("compare", SMOL, model, "--models", "--text", "{text: Hello.}", *prompts)
+    rows = [
+        [
+            name,
+            f"**{each['speed_up']:.2f}**",
+            f"{each['speed_up'] * (1 + each['spelled_out']):.2f}",
+            f"{each['first_bits_per_byte']:.3f}",
+        ]
+        for name, each in zip(("Host", "Healed"), report["models"], strict=True)
+    ]
+    header = [f"{len(asked)} requests", "`speed_up`", "The tokenizer allows"]
+    publish(section, [*header, "`first_bits_per_byte`"], rows)
+
+
+def phrases(scratch: Path) -> None:
     from huggingface_hub import snapshot_download
 
-    original = Path(snapshot_download(SMOL, allow_patterns=["*.json", "*.txt", "*.safetensors"]))
+    model = phrases_model(scratch)
     requests = [question.text for question in QUESTIONS]
-    theirs, ours = characters_a_second(original, [*models.values()][-1], requests, scratch)
-    row = [f"{theirs:.0f}", f"{ours:.0f}", f"**{ours / theirs:.2f}**"]
-    publish("phrases_llama", ["Host, characters a second", "Healed", "Ratio"], [row])
+    chatting("phrases", model, requests)
+    original = Path(snapshot_download(SMOL, allow_patterns=["*.json", "*.txt", "*.safetensors"]))
+    speeds = characters_a_second(original, model, requests, scratch)
+    rows = [
+        [name, right(folder), f"{speed:.0f}"]
+        for name, folder, speed in zip(("Host", "Healed"), (SMOL, model), speeds, strict=True)
+    ]
+    publish("phrases_answers", ["Model", "Right answers", "Characters a second in llama.cpp"], rows)
+
+
+def phrases_in_prose(scratch: Path) -> None:
+    """Most replies to the questions are code or a few words. These requests are the host's own."""
+    model = phrases_model(scratch)
+    lines = (scratch / "chats.jsonl").read_text().splitlines()
+    trained = {json.loads(line)["messages"][0]["content"] for line in lines}
+    requests = [chat[0]["content"] for chat in own_chats(SMOL, 5000, seed=1)]
+    chatting("phrases_in_prose", model, [each for each in requests if each not in trained])
 
 
 CARRY_HEADER = [
@@ -322,5 +347,6 @@ def large(scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    sections = (german, control, pruned, phrases, carry, encoder, tagger, gguf, memory, large)
+    sections = (german, control, pruned, phrases, phrases_in_prose, carry)
+    sections += (encoder, tagger, gguf, memory, large)
     run_sections({section.__name__: section for section in sections})

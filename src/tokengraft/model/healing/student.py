@@ -61,7 +61,7 @@ class Student(nn.Module):
             return copy
         self._of_step = None
         if (earlier := copy.grad) is not None:
-            rows.register_hook(lambda gradient: gradient + earlier)
+            rows.register_hook(earlier.add_)
         return rows
 
     def forward(self, batch: Batch, is_last: bool) -> Tensor:
