@@ -40,7 +40,9 @@ class Head:
         logits = logits.flatten(0, 1).float()
         if written is not None:
             products = (hidden @ written.to(hidden.dtype).T).float()
-            logits.index_copy_(1, self._ids, self._network.logit_rule(products + self._biases))
+            logits = logits.index_copy(
+                1, self._ids, self._network.logit_rule(products + self._biases)
+            )
         logits.data.clamp_(min=_LEAST_LOGIT)  # in place, since a copy of the logits is large
         return logits.log_softmax(1), hidden
 
