@@ -133,7 +133,7 @@ def _chat_tokenizer(checkpoint: Checkpoint, tokenizer: LoadedTokenizer) -> Any:
     opened = load_auto_tokenizer(checkpoint)
     if not opened.chat_template:
         return None
-    return PreTrainedTokenizerFast(  # type: ignore[no-untyped-call]
+    return PreTrainedTokenizerFast(
         tokenizer_object=Tokenizer(BPE()),  # it only renders, and a vocabulary takes much memory
         chat_template=opened.chat_template,
         name_or_path=checkpoint.name,  # for messages; the folder may be a staged copy

@@ -67,8 +67,8 @@ class TrainedRows(nn.Module):
         self._precisions = {name: matrices.precision(name) for name in matrices.tensors}
         self.is_tied = geometry is not None and OUTPUT not in matrices.tensors
         slots = np.arange(len(spellings))
-        borders = slots[_BLOCK_ON_A_CPU::_BLOCK_ON_A_CPU] if plan.sizes.is_for_cpu else []
-        self._blocks = list(map(spellings.select, np.split(slots, borders)))
+        block = _BLOCK_ON_A_CPU if plan.sizes.is_for_cpu else len(slots) + 1
+        self._blocks = list(map(spellings.select, np.split(slots, slots[block::block])))
         self.starts = nn.Module()
         for name, precision in self._precisions.items():
             self.starts.register_buffer(name, matrices.rows(name, self.ids).to(precision))

@@ -1,6 +1,6 @@
 """Sampling from the host, pruned tokens included, with the loaded model's own `generate`."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -95,7 +95,7 @@ def sample(
         device
     )
     barred = torch.from_numpy(is_barred).to(device)
-    drawn = _drawn
+    drawn: Callable[[Tensor, Tensor], Tensor] = _drawn
     if seeks_pruned:
         drawn = PrunedSeeker(len(prompts), survivors, len(is_barred), device).drawn
     draws = [
