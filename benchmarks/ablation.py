@@ -14,7 +14,14 @@ from unittest.mock import patch
 import numpy as np
 import torch
 from harness import data, publish, run_sections
-from models import MINILM, SMOL, bits_per_byte, german_model, ukrainian_encoder
+from models import (
+    MINILM,
+    SMOL,
+    bits_per_byte,
+    german_model,
+    lines_with_a_pruned_token,
+    ukrainian_encoder,
+)
 
 import tokengraft
 from tokengraft.model.healing import (
@@ -30,6 +37,9 @@ from tokengraft.model.healing import (
 )
 
 SEEDS = (1, 2)
+TOKENS = 8000
+LINES = 48
+OPTIONS = {"layers": True}
 
 
 def other_seed(seed: int):
@@ -39,6 +49,23 @@ def other_seed(seed: int):
 
 def setting(owner: object, name: str, value: object):
     return lambda: patch.object(owner, name, value)
+
+
+def option(**changed: object):
+    return lambda: patch.dict(OPTIONS, changed)
+
+
+def own_text_written_once():
+    """The host is the same in every run, and writing is slow."""
+    write, written = own_text.Writer.write, {}
+
+    def remembered(writer, kinds, seed):
+        key = (*kinds, seed)
+        if key not in written:
+            written[key] = write(writer, kinds, seed)
+        return list(written[key])
+
+    return patch.object(own_text.Writer, "write", remembered)
 
 
 def no_piece_network():
@@ -86,6 +113,8 @@ GERMAN = {
     "The host's own text": setting(own_text, "_NATURAL_SHARE_WITH_LAYERS", 1e-9),
     "Text with pruned tokens": setting(own_text, "_PRUNED_SHARE", 0.0),
     **SHARED,
+    "The tie, by `--untie`": option(untie=True),
+    "Frozen survivors, by `--rows script`": option(rows="script"),
 }
 ENCODER = {
     "The regression from meanings to rows": setting(run, "fit_regression", lambda *_: 0.0),
@@ -122,17 +151,22 @@ def ablate(section: str, techniques: dict, columns: list[str], measure) -> None:
 
 def german(scratch: Path) -> None:
     embedded, healed = german_model(scratch / "german", SMOL), scratch / "ablated"
-    texts = [data(f"eval/{code}.txt").read_text(encoding="utf-8") for code in ("deu", "eng")]
+    texts = {
+        name: data(f"eval/{code}.txt").read_text(encoding="utf-8").splitlines()
+        for name, code in (("German", "deu"), ("English", "eng"))
+    }
+    texts["Lines with a pruned token"] = lines_with_a_pruned_token(embedded)
 
     def measure() -> list[float]:
-        tokengraft.heal(embedded, data("train/de"), healed, tokens=20_000, layers=True, force=True)
-        return [bits_per_byte(healed, each.splitlines()[:48]) for each in texts]
+        tokengraft.heal(embedded, data("train/de"), healed, tokens=TOKENS, force=True, **OPTIONS)
+        return [bits_per_byte(healed, lines[:LINES]) for lines in texts.values()]
 
-    ablate("ablation_german", GERMAN, ["German, bits per byte", "English, bits per byte"], measure)
+    with own_text_written_once():
+        ablate("ablation_german", GERMAN, list(texts), measure)
 
 
 def encoder(scratch: Path) -> None:
-    embedded, healed = ukrainian_encoder(scratch / "embedded"), scratch / "healed"
+    embedded, healed = ukrainian_encoder(scratch / "encoder"), scratch / "ablated-encoder"
     corpus = {"files": data("train/uk"), "limit": "4MB"}
 
     def measure() -> list[float]:

@@ -66,6 +66,8 @@ def right(model: object) -> str:
 
 
 def german_model(output: Path, model: str) -> Path:
+    if output.exists():
+        return output
     guard = {"wordfreq": "en", "min_frequency": 1e-6}
     donor = {"scripts": "Latin", "tokens": 4000, "corpus": [data("train/de")], "guard": [guard]}
     adapt(
@@ -75,7 +77,8 @@ def german_model(output: Path, model: str) -> Path:
 
 
 def ukrainian_encoder(output: Path) -> Path:
-    adapt("qwen3-uk", output, plain(MINILM, 20_000) | {"host": MINILM, "model": MINILM})
+    if not output.exists():
+        adapt("qwen3-uk", output, plain(MINILM, 20_000) | {"host": MINILM, "model": MINILM})
     return output
 
 
@@ -112,14 +115,17 @@ def control(scratch: Path) -> None:
     german_table("control", dict([last]))
 
 
-def pruned(scratch: Path) -> None:
-    """The English lines in which the German recipe has pruned a token."""
-    embedded = german_model(scratch / "german", SMOL)
-    models = healed(embedded, data("train/de"), GERMAN_WAYS[-1])
+def lines_with_a_pruned_token(embedded: Path) -> list[str]:
     gone = {entry["id"] for entry in json.loads((embedded / "changes.json").read_text())["removed"]}
     tokenizer = Tokenizer.from_file(str(host(SMOL) / "tokenizer.json"))
     lines = data("eval/eng.txt").read_text(encoding="utf-8").splitlines()
-    lines = [line for line in lines if gone.intersection(tokenizer.encode(line).ids)]
+    return [line for line in lines if gone.intersection(tokenizer.encode(line).ids)]
+
+
+def pruned(scratch: Path) -> None:
+    embedded = german_model(scratch / "german", SMOL)
+    models = healed(embedded, data("train/de"), GERMAN_WAYS[-1])
+    lines = lines_with_a_pruned_token(embedded)
     before, worst, after = (bits_per_byte(model, lines) for model in (SMOL, *models.values()))
     row = [len(lines), *(f"{each:.3f}" for each in (before, worst, after))]
     header = ["Lines", "Host", *models, "Gap closed"]

@@ -112,7 +112,7 @@ def test_a_healed_model_goes_to_llama_cpp_in_one_command(adapted, tmp_path, monk
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     monkeypatch.setattr("tokengraft.model.healing.plan._HELD_OUT_TOKENS", (60, 60))  # for speed
-    monkeypatch.setattr("tokengraft.model.healing.run._HELD_OUT_TEXTS", 1)
+    monkeypatch.setattr("tokengraft.model.healing.own_text._HELD_OUT_TEXTS", 1)
 
     converter = outside.path_from("TOKENGRAFT_LLAMA_CPP") / "convert_hf_to_gguf.py"
     host = outside.hub(outside.SMOL, weights=True)
