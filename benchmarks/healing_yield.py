@@ -18,8 +18,10 @@ HEADER = ["Release 0.3.0", "This checkout"]
 os.environ["OMP_NUM_THREADS"] = "1"
 
 
-def side_by_side(embedded: Path, corpus: Path, minutes: float, *flags: str) -> list[dict]:
-    """The reports of the release, and of this checkout with the flags."""
+def side_by_side(
+    embedded: Path, corpus: Path, minutes: float, then: tuple = (), now: tuple = ()
+) -> list[dict]:
+    """The reports of the release and of this checkout, each with its flags."""
 
     def heal(commit: str | None, own_flags: tuple[str, ...]) -> dict:
         output = embedded.with_name(f"{embedded.name}-at-{commit}")
@@ -28,7 +30,7 @@ def side_by_side(embedded: Path, corpus: Path, minutes: float, *flags: str) -> l
         return measure(*command, *settings, "--json", "--quiet").report
 
     with ThreadPoolExecutor(2) as threads:
-        return list(threads.map(heal, (RELEASE, None), ((), flags)))
+        return list(threads.map(heal, (RELEASE, None), (then, now)))
 
 
 def tokens_of(reports: list[dict]) -> list[str]:
@@ -57,14 +59,19 @@ def encoder(scratch: Path) -> None:
     publish("yield_encoder", ["An encoder", *HEADER], rows)
 
 
-def layers(scratch: Path) -> None:
+def speed(scratch: Path) -> None:
     """The time in which the host writes its own text counts too."""
-    embedded = german_model(scratch / "german", SMOL)
-    reports = side_by_side(embedded, data("train/de"), MINUTES / 4, "--layers")
-    then, now = (report["tokens"] / report["minutes"] / 60 for report in reports)
-    row = [f"{then:.0f}", f"{now:.0f}", f"**{now / then:.2f}**"]
-    publish("yield_layers", ["Release 0.3.0, tokens a second", "`--layers`", "Ratio"], [row])
+    embedded, rows = german_model(scratch / "german", SMOL), []
+    same_loss = ("--loss", "next-token")
+    for name, flags in (
+        ("Both with `--loss next-token`", (same_loss, same_loss)),
+        ("The release's default, and `--layers`", ((), ("--layers",))),
+    ):
+        reports = side_by_side(embedded, data("train/de"), MINUTES / 4, *flags)
+        then, now = (report["tokens"] / report["minutes"] / 60 for report in reports)
+        rows.append([name, f"{then:.0f}", f"{now:.0f}", f"**{now / then:.2f}**"])
+    publish("yield_speed", ["Tokens a second", *HEADER, "Ratio"], rows)
 
 
 if __name__ == "__main__":
-    run_sections({section.__name__: section for section in (german, encoder, layers)})
+    run_sections({section.__name__: section for section in (german, encoder, speed)})
