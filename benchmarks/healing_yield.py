@@ -3,6 +3,7 @@
 Usage: python benchmarks/healing_yield.py [--write] [SECTION ...]
 
 The two sides run at the same time with one thread each, so that a busy machine slows both alike.
+The release needs chardet 7.8 or later, so install that first.
 """
 
 import os
