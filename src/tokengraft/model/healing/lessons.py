@@ -16,8 +16,8 @@ from tokengraft.model.running.conversations import rendered
 from tokengraft.model.running.framing import Frame
 from tokengraft.vocab import Engine
 
-_RARITY = 0.5  # a token is drawn in proportion to its count to the power of 1 minus this
-_LONGEST_WORD = 12  # in characters, by which a snippet grows to hold whole words
+_RARITY = 0.9  # a token is drawn in proportion to its count to the power of 1 minus this
+_LONGEST_WORD = 48  # in characters
 _SPACE = re.compile(r"\s")
 
 
@@ -106,22 +106,33 @@ class Renderer:
 
 def _border(text: str, share: float) -> int:
     at = round(share * len(text))
-    space = _SPACE.search(text, at, at + 4 * _LONGEST_WORD) if at else None
+    space = _SPACE.search(text, at, at + _LONGEST_WORD) if at else None
     return space.start() if space else at
 
 
-def snippet(text: str, encoding: Any, counts: np.ndarray, reach: int, lot: float) -> str:
-    """A few words around one of the tokens that have a count, for a `lot` between 0 and 1.
+def snippet(text: str, encoding: Any, counts: np.ndarray, size: int, lot: float) -> str:
+    """Whole words around one of the tokens that have a count, for a `lot` between 0 and 1.
 
-    Rare tokens are drawn more often than the text has them, so that they get their turn.
+    They have nearly `size` tokens, since padding costs as much as text. Rare tokens are drawn more
+    often than the text has them, so that they get their turn.
     """
     uses = counts[encoding.ids]
     if not len(uses):
         return text
     chances = np.cumsum(np.where(uses > 0, uses.clip(min=1) ** -_RARITY, 1e-9))
     at = int(np.searchsorted(chances, lot * chances[-1]))
-    start = encoding.offsets[max(at - reach, 0)][0]
-    end = encoding.offsets[min(at + reach, len(uses) - 1)][1]
-    rest = _SPACE.search(text, end, end + _LONGEST_WORD)
-    begun = _SPACE.search(text[max(start - _LONGEST_WORD, 0) : start + 1][::-1])
-    return text[start - (begun.start() if begun else 0) : rest.start() if rest else end].strip()
+    # The places between tokens, and those of them that are also between words.
+    places = np.array([0, *(end for _, end in encoding.offsets[:-1]), len(text)])
+    is_border = [not 0 < p < len(text) or _SPACE.search(text, p - 1, p + 1) for p in places]
+    borders = np.flatnonzero(np.array(is_border, dtype=bool))
+
+    def nearest(wanted: int, least: int, most: int) -> int:
+        """A script without spaces has no border nearby."""
+        near = borders[(least <= borders) & (borders <= most)]
+        return int(near[np.abs(near - wanted).argmin()]) if len(near) else wanted
+
+    wanted = max(min(at - size // 2, len(uses) - size), 0)
+    start = nearest(wanted, at + 1 - size, at)
+    wanted = min(start + size, len(uses))
+    end = nearest(wanted, max(at + 1, wanted - size // 2), wanted)
+    return text[places[start] : places[end]].strip()

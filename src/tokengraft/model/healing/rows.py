@@ -19,8 +19,8 @@ from tokengraft.model.running.network import MAIN
 
 _READ = Rates(own=0.06, shared=0.025, network=0.004, hidden=256)
 _WRITTEN = Rates(own=0.0001, shared=0.0003, network=0.004, reach=0.3)
-# An encoder's rows start closer, from the regression. Twice these rates undo that in a long run.
-_ENCODED = Rates(own=0.04, shared=0.011, network=0.0008, hidden=256)
+# An encoder's rows start closer, from the regression.
+_ENCODED = Rates(own=0.064, shared=0.018, network=0.0013, hidden=256)
 _VALUES_ON_A_CPU = 1 << 25  # that the changes may hold there
 _BLOCK_ON_A_CPU = 16_384  # tokens, whose changes are computed at one time
 _SAMPLED_ROWS = 4096

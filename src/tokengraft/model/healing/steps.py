@@ -19,9 +19,8 @@ from tokengraft.model.healing.processes import Processes
 from tokengraft.model.healing.text import Passage, Text
 
 STEPS_IN_ROUND = 64  # the host writes new texts for each round
-_TOKENS_TO_REACH = 5  # an encoder's snippet reaches this share of the length to either side
 _MOST_PADDING = 0.1  # of the tokens that a pass has room for
-_SNIPPET_FILL = 0.7
+_SNIPPET_FILL = 0.7  # of the length
 _FILLER = Text("a")
 
 
@@ -118,9 +117,9 @@ class Steps:
             strings = [text.text for text in texts]
             tokenizer = self._plan.tokenizer.engine.tokenizer
             encodings = tokenizer.encode_batch(strings, add_special_tokens=False)
-            reach = length // _TOKENS_TO_REACH
+            size = int(_SNIPPET_FILL * length)
             texts = [
-                Text(snippet(text, encoding, self._counts_of_new, reach, lot))
+                Text(snippet(text, encoding, self._counts_of_new, size, lot))
                 for text, encoding, lot in zip(strings, encodings, lots, strict=True)
             ]
             length *= 2  # the host takes more tokens for the same words
