@@ -39,7 +39,6 @@ from tokengraft.model.healing import (
 SEEDS = (1, 2)
 TOKENS = 8000
 LINES = 48
-OPTIONS = {"layers": True}
 
 
 def other_seed(seed: int):
@@ -49,10 +48,6 @@ def other_seed(seed: int):
 
 def setting(owner: object, name: str, value: object):
     return lambda: patch.object(owner, name, value)
-
-
-def option(**changed: object):
-    return lambda: patch.dict(OPTIONS, changed)
 
 
 def own_text_written_once():
@@ -100,12 +95,15 @@ SHARED = {
     ),
     "The network over a token's pieces": no_piece_network,
 }
-GERMAN = {
-    "The divergence from the host": no_divergence,
-    "Next-token loss": setting(student, "_NEXT_TOKEN", 0.0),
+STAYING = {
     "Counting how often a piece stays": setting(
         trie.Trie, "staying", lambda nodes, _: np.append(np.ones(nodes.nowhere), 0)
     ),
+}
+GERMAN = {
+    "The divergence from the host": no_divergence,
+    "Next-token loss": setting(student, "_NEXT_TOKEN", 0.0),
+    **STAYING,
     "The closed form for output rows": setting(
         run, "closed_form", lambda *given: given[-1].start("output")
     ),
@@ -113,8 +111,6 @@ GERMAN = {
     "The host's own text": setting(own_text, "_NATURAL_SHARE_WITH_LAYERS", 1e-9),
     "Text with pruned tokens": setting(own_text, "_PRUNED_SHARE", 0.0),
     **SHARED,
-    "The tie, by `--untie`": option(untie=True),
-    "Frozen survivors, by `--rows script`": option(rows="script"),
 }
 ENCODER = {
     "The regression from meanings to rows": setting(run, "fit_regression", lambda *_: 0.0),
@@ -149,8 +145,8 @@ def ablate(section: str, techniques: dict, columns: list[str], measure) -> None:
     publish(section, ["Turned off", *columns], rows)
 
 
-def german(scratch: Path) -> None:
-    embedded, healed = german_model(scratch / "german", SMOL), scratch / "ablated"
+def ablate_german(scratch: Path, section: str, techniques: dict, layers: bool) -> None:
+    embedded, healed = german_model(scratch / "german", SMOL), scratch / section
     texts = {
         name: data(f"eval/{code}.txt").read_text(encoding="utf-8").splitlines()
         for name, code in (("German", "deu"), ("English", "eng"))
@@ -158,11 +154,22 @@ def german(scratch: Path) -> None:
     texts["Lines with a pruned token"] = lines_with_a_pruned_token(embedded)
 
     def measure() -> list[float]:
-        tokengraft.heal(embedded, data("train/de"), healed, tokens=TOKENS, force=True, **OPTIONS)
+        tokengraft.heal(
+            embedded, data("train/de"), healed, tokens=TOKENS, layers=layers, force=True
+        )
         return [bits_per_byte(healed, lines[:LINES]) for lines in texts.values()]
 
     with own_text_written_once():
-        ablate("ablation_german", GERMAN, list(texts), measure)
+        ablate(section, techniques, list(texts), measure)
+
+
+def german(scratch: Path) -> None:
+    ablate_german(scratch, "ablation_german", GERMAN, layers=True)
+
+
+def rows(scratch: Path) -> None:
+    """Without `--layers`, for the techniques that gain nothing with it."""
+    ablate_german(scratch, "ablation_rows", STAYING | SHARED, layers=False)
 
 
 def encoder(scratch: Path) -> None:
@@ -180,4 +187,4 @@ def encoder(scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_sections({"german": german, "encoder": encoder})
+    run_sections({"german": german, "rows": rows, "encoder": encoder})

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from support import architectures, hosts, outside, text
-from support.models import read
+from support.models import read, untie
 
 import tokengraft
 from tokengraft import CheckError, InputError
@@ -115,28 +115,19 @@ def test_an_untested_type_is_proved(work, tmp_path, monkeypatch, step, ids_used,
         assert not tokengraft.embed(host.folder, work / step, tmp_path / "new").warnings
 
 
-def test_untie_is_refused_where_a_named_runtime_would_ignore_the_head(work, tmp_path):
+def test_an_untied_head_is_refused_where_a_named_runtime_would_ignore_it(work, tmp_path):
     host = built("gemma2", work, tmp_path).folder
     adapted = shutil.copytree(work / "same size", tmp_path / "adapted")
-    job = {"sources": work / "text.txt", "tokens": 300, "untie": True, "loss": "next-token"}
-    anywhere = tokengraft.embed(host, adapted, tmp_path / "anywhere").output
-    untied = tokengraft.heal(anywhere, output=tmp_path / "untied", **job)
-    assert any("Do not serve" in warning for warning in untied.warnings)
+    untied = untie(tokengraft.embed(host, adapted, tmp_path / "untied").output)
+    anywhere = tokengraft.embed(host, untied, tmp_path / "anywhere")
+    assert any("Do not serve" in warning for warning in anywhere.warnings)
 
-    for folder in (adapted, untied.output):
-        with (folder / "recipe.yaml").open("a") as recipe:
-            recipe.write("runtimes: [llama.cpp]\n")
-    embedded = tokengraft.embed(host, adapted, tmp_path / "embedded").output
-    (embedded / "recipe.yaml").unlink()  # as in a member of the family
-    donors = [{"scripts": "Cyrillic", "tokens": 5, "corpus": [work / "text.txt"]}]
-    keys = {"host": host, "model": host, "donors": donors, "runtimes": ["llama.cpp"]}
-    keys |= {"prune": {"tail": 5}, "heal": {"tokens": 300, "untie": True}}
+    with (untied / "recipe.yaml").open("a") as recipe:
+        recipe.write("runtimes: [llama.cpp]\n")
     script = text.write(tmp_path / "convert_hf_to_gguf.py", [""])
     for attempt in (
-        lambda output: tokengraft.heal(embedded, output=output, **job),
-        lambda output: tokengraft.embed(host, untied.output, output),
-        lambda output: tokengraft.adapt(keys, output),
-        lambda output: tokengraft.export(untied.output, "gguf", output, converter=script),
+        lambda output: tokengraft.embed(host, untied, output),
+        lambda output: tokengraft.export(untied, "gguf", output, converter=script),
     ):
         with pytest.raises(InputError, match=r"llama\.cpp would ignore a head"):
             attempt(tmp_path / "refused")

@@ -7,7 +7,18 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 from support import hosts, text
-from support.models import GROWN, SHRUNK, logits, new_pieces, noise, read, survivors, weights
+from support.models import (
+    GROWN,
+    SHRUNK,
+    fill,
+    logits,
+    new_pieces,
+    noise,
+    read,
+    survivors,
+    untie,
+    weights,
+)
 
 import tokengraft
 from tokengraft import InputError
@@ -41,18 +52,17 @@ def assert_survivors_keep_their_logits(model, output):
 
 
 @pytest.mark.parametrize(
-    ("tied", "untie", "size"),
+    ("tied", "untied", "size"),
     [(True, False, "same"), (False, False, "grown"), (True, True, "shrunk"), (True, True, "same")],
 )
-def test_a_fine_tune_gets_the_healing(tiny_model, recipe, tmp_path, tied, untie, size):
+def test_a_fine_tune_gets_the_healing(tiny_model, recipe, tmp_path, tied, untied, size):
     base = tiny_model(tied)
-    healed, tuned = (
-        heal(recipe, base, SIZES[size], untie=untie),
-        fine_tune(base, tmp_path / "tuned"),
-    )
+    healed, tuned = heal(recipe, base, SIZES[size]), fine_tune(base, tmp_path / "tuned")
+    if untied:
+        untie(healed)
     report = tokengraft.embed(tuned, healed, tmp_path / "carried")
     plain = tokengraft.embed(tuned, healed, tmp_path / "plain", carry=False).output
-    assert (report.carried_from, report.untied) == (str(healed), untie)
+    assert (report.carried_from, report.untied) == (str(healed), untied)
     assert_survivors_keep_their_logits(tuned, report.output)
     scores = tokengraft.compare([plain, report.output, healed], text=[HELD_OUT], models=True).models
     embedded, carried, goal = (score.bits_per_byte for score in scores)
@@ -66,11 +76,17 @@ def test_heal_goes_on_from_there_and_survivors_that_were_trained_follow(
     tiny_model, recipe, corpus, tmp_path
 ):
     base = tiny_model()
-    healed = heal(recipe, base, {}, rows="script")
+    healed, trained = heal(recipe, base, {}), [300, 301]
+    tensors = weights(healed)
+    tensors[EMBEDDING][trained] += 0.1  # as `heal --rows script` of 0.3.0 left them
+    save_file(tensors, healed / "model.safetensors", {"format": "pt"})
+    fill(
+        healed,
+        {"embedding.json": read(healed, "embedding.json") | {"healed_survivor_ids": trained}},
+    )
     carried = tokengraft.embed(
         fine_tune(base, tmp_path / "tuned"), healed, tmp_path / "carried"
     ).output
-    trained = read(healed, "embedding.json")["healed_survivor_ids"]
     assert read(carried, "embedding.json")["healed_survivor_ids"] == trained
     assert np.allclose(*(weights(f)[EMBEDDING][trained] for f in (healed, carried)), atol=0.02)
     further = tokengraft.heal(carried, corpus, tmp_path / "further", tokens=3000)

@@ -92,6 +92,24 @@ def test_healing_goes_on_from_the_rows_that_were_learned(facts):
     assert np.corrcoef(change.ravel(), (stored - embedded).ravel())[0, 1] > 0.3
 
 
+@pytest.mark.parametrize("facts", [RELEASES[2]], indirect=True)
+def test_a_job_with_flags_that_are_gone_goes_on_without_them(facts):
+    outside.module("torch")
+    name, ids = "transformer.wte.weight", read(Path("embedded"), "embedding.json")["changed_ids"]
+    embedded = load_file("embedded/model.safetensors")[name]
+    with patch("tokengraft.model.healing.training.rate_factor", lambda _: 0.0):
+        report = tokengraft.heal("embedded", "text.txt", "untied", tokens=600)
+        tokengraft.heal("embedded", "text.txt", "fresh", tokens=600)
+    assert any("Resumed after" in warning for warning in report.warnings)
+    resumed, fresh = (load_file(f"{each}/model.safetensors")[name] for each in ("untied", "fresh"))
+    assert np.flatnonzero((resumed != embedded).any(1)).tolist() == sorted(ids)
+    assert (resumed[ids] != fresh[ids]).all()
+
+    keys = {"model": "host", "heal": {"tokens": 300, "untie": True, "rows": "script"}}
+    warnings = tokengraft.adapt("starter.yaml", "again", overrides=keys).warnings
+    assert sum("has no effect in this release" in warning for warning in warnings) == 2
+
+
 def test_a_folder_is_replaced_by_its_own_kind_of_run_only(facts):
     runs = {
         "adapted": lambda output: tokengraft.adapt("starter.yaml", output),

@@ -103,9 +103,7 @@ def test_heal_trains_against_no_head_that_was_made_up(tiny_model, adapted, corpu
             tokengraft.heal(embedded, corpus, tmp_path / "healed", tokens=9, loss="next-token")
 
 
-@pytest.mark.parametrize(
-    ("step", "keys"), [(4, {"layers": True}), (9, {"untie": True, "rows": "script"})]
-)
+@pytest.mark.parametrize(("step", "keys"), [(4, {"layers": True}), (9, {})])
 def test_an_interrupted_heal_resumes_to_the_same_weights(
     tiny_model, adapted, corpus, tmp_path, step, keys
 ):
@@ -219,7 +217,7 @@ def test_an_encoder_is_drawn_to_its_host(small_host, adapted, corpus, tmp_path, 
     assert (after.found, after.found_in) == (1, "b.txt")
     for keys, message in (
         ({"loss": "next-token"}, "Use --loss distil"),
-        ({"untie": True}, "is for causal"),
+        ({"layers": True}, "is for causal"),
     ):
         with pytest.raises(InputError, match=message):
             tokengraft.heal(embedded, corpus, tmp_path / "refused", tokens=9, **keys)
@@ -301,33 +299,6 @@ def test_little_memory_changes_nothing_that_is_learned(
     assert lean.held_out_after == pytest.approx(roomy.held_out_after, abs=2e-3)
 
 
-def test_untie_and_script_rows_change_what_they_name(tiny_model, adapted, corpus, tmp_path):
-    embedded = tokengraft.embed(tiny_model(), adapted, tmp_path / "embedded").output
-    report = tokengraft.heal(
-        embedded, corpus, tmp_path / "healed", tokens=3000, untie=True, rows="script"
-    )
-    before, model = (
-        weights(embedded)["model.embed_tokens.weight"],
-        opened(report.output, "AutoModelForCausalLM"),
-    )
-    matrices = [m.weight.detach().numpy() for m in (model.get_input_embeddings(), model.lm_head)]
-    survivors, engine = (
-        read(report.output, "embedding.json")["healed_survivor_ids"],
-        hosts.engine_of(adapted),
-    )
-    assert report.untied and report.surviving_rows == len(survivors) > 0
-    assert all(
-        set(engine.decode([token])) & {*text.CYRILLIC, *text.CYRILLIC.upper(), "\ufffd"}
-        for token in survivors
-    )
-    assert (matrices[0] != matrices[1]).any()
-    for matrix in matrices:
-        assert np.flatnonzero((matrix != before).any(1)).tolist() == sorted(
-            [*survivors, *new_pieces(adapted)]
-        )
-    assert "surviving rows of their scripts" in (report.output / "README.md").read_text()
-
-
 def test_a_model_with_a_vision_tower_heals_its_text_part(small_host, adapted, corpus, tmp_path):
     words = SIZES | {"num_hidden_layers": 2, "num_key_value_heads": 2, "head_dim": 16}
     sight = {
@@ -348,18 +319,17 @@ def test_a_model_with_a_vision_tower_heals_its_text_part(small_host, adapted, co
         mm_tokens_per_image=4,
     )
     embedded = tokengraft.embed(model, adapted, tmp_path / "embedded").output
-    healed = tokengraft.heal(embedded, corpus, tmp_path / "healed", tokens=3000, untie=True).output
+    healed = tokengraft.heal(embedded, corpus, tmp_path / "healed", tokens=3000).output
     assert list(changed_rows(embedded, healed).values()) == [list(new_pieces(adapted))]
     loaded = opened(healed, "AutoModelForImageTextToText")
-    differs = (loaded.lm_head.weight != loaded.get_input_embeddings().weight).any(1)
-    assert differs.nonzero().flatten().tolist() == list(new_pieces(adapted))
+    assert loaded.lm_head.weight is loaded.get_input_embeddings().weight
 
 
 def test_training_that_does_no_good_is_not_kept(tiny_model, adapted, corpus, tmp_path):
     embedded = tokengraft.embed(tiny_model(), adapted, tmp_path / "embedded").output
-    job = {"tokens": 1500, "learning_rate": 3000, "untie": True}
+    job = {"tokens": 1500, "learning_rate": 3000}
     wild = tokengraft.heal(embedded, corpus, tmp_path / "wild", **job)
-    assert (wild.losses, wild.untied, changed_rows(embedded, wild.output)) == ([], False, {})
+    assert (wild.losses, changed_rows(embedded, wild.output)) == ([], {})
     assert any("did no good" in w and "not kept" in w for w in wild.warnings)
     forced = tokengraft.heal(embedded, corpus, tmp_path / "forced", **job, loss="next-token")
     assert any("did no good" in w and "It is kept" in w for w in forced.warnings)

@@ -5,6 +5,7 @@ Usage: PYTHONPATH=RELEASE/src:tests python tests/released/store.py tests/release
 
 import contextlib
 import hashlib
+import inspect
 import json
 import os
 import sys
@@ -60,6 +61,10 @@ def store():
     tokengraft.embed("host", "shrunk", "shrunk-embedded")
     with contextlib.suppress(KeyboardInterrupt):  # in the second stage, so that both files exist
         tokengraft.heal("embedded", "text.txt", "healed", tokens=600, progress=StopsHealing(0.6))
+    if "untie" in inspect.signature(tokengraft.heal).parameters:
+        flags = {"untie": True, "rows": "script", "progress": StopsHealing(0.6)}
+        with contextlib.suppress(KeyboardInterrupt):
+            tokengraft.heal("embedded", "text.txt", "untied", tokens=600, **flags)
     facts["ids"] = tokengraft.explain("adapted", SENTENCE).ids
     Path("facts.json").write_text(json.dumps(facts))
     for page in Path().rglob("report.html"):

@@ -24,6 +24,17 @@ def read(folder, name):
     return json.loads((folder / name).read_bytes())
 
 
+def untie(folder):
+    """Give a tied model a head that differs in the new rows, as `heal --untie` of 0.3.0 did."""
+    tensors = weights(folder)
+    head = tensors["model.embed_tokens.weight"].copy()
+    head[list(new_pieces(folder))] *= 1.05
+    save_file(tensors | {"lm_head.weight": head}, folder / "model.safetensors", {"format": "pt"})
+    config = read(folder, "config.json") | {"tie_word_embeddings": False}
+    record = read(folder, "embedding.json") | {"untied": True, "healed_by": "an earlier release"}
+    return fill(folder, {"config.json": config, "embedding.json": record})
+
+
 def fill(folder, files):
     for name, content in files.items():
         (folder / name).parent.mkdir(exist_ok=True)

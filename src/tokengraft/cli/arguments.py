@@ -254,13 +254,6 @@ def _heal(parser: ArgumentParser) -> None:
         help="learn from the host, from the text, or from both if held-out text gains by it",
     )
     parser.add_argument(
-        "--rows",
-        choices=("new", "script"),
-        default="new",
-        help="script: also the surviving tokens of the new ones' scripts",
-    )
-    parser.add_argument("--untie", action="store_true", help="give a tied model its own head")
-    parser.add_argument(
         "--host", metavar="MODEL", help="the model that `embed` took, if it has moved since"
     )
     parser.add_argument(

@@ -26,8 +26,6 @@ def heal(
     minutes: float | None = None,
     layers: bool = False,
     loss: str = "auto",
-    rows: str = "new",
-    untie: bool = False,
     host: str | Path | None = None,
     batch_tokens: int | None = None,
     length: int | None = None,
@@ -44,7 +42,7 @@ def heal(
     every process must call it. docs/healing.md describes the other keywords.
     """
     with launched(device) as processes:
-        options = Options(loss, rows, untie, layers, batch_tokens, length, learning_rate)
+        options = Options(loss, layers, batch_tokens, length, learning_rate)
         budget = Budget(tokens, minutes)
         corpus = parse_sources(sources)
         checkpoint = preview_checkpoint(model)

@@ -49,7 +49,7 @@ def find_converter(path: Path) -> Path:
 def convert(checkpoint: Checkpoint, tokenizer: LoadedTokenizer, script: Path, folder: Path) -> Path:
     """Convert in an empty `folder`, and return the GGUF there."""
     if checkpoint.config.get("tie_word_embeddings") is False:
-        check_may_untie(checkpoint, ["llama.cpp"], "Heal it without --untie.")
+        check_may_untie(checkpoint, ["llama.cpp"], "Embed and heal the tied host again.")
     name = user_path(checkpoint.name).resolve().name
     stage = folder / "model" / name  # the converter tells a reranker by its folder's name
     output = folder / "converted.gguf"

@@ -37,7 +37,7 @@ from tokengraft.model.healing.state import state_path
 from tokengraft.model.layer_changes import LAYER_CHANGES
 from tokengraft.model.layout import describe
 from tokengraft.model.layout.kinds import is_drafter
-from tokengraft.model.record import EMBEDDING, is_healed, job_name, named_runtimes, read_embedding
+from tokengraft.model.record import EMBEDDING, is_healed, job_name, read_embedding
 from tokengraft.progress import Progress
 from tokengraft.recipe import Recipe
 from tokengraft.results import EmbedReport, HealReport
@@ -209,14 +209,14 @@ def _open_embedded(step: HealRequest, model: Checkpoint) -> Opened:
             f"{model.name} has no {EMBEDDING}. Name a folder that `tokengraft embed` wrote."
         )
     model.fetch(_records_of(model))
-    step.check(model, named_runtimes(model.folder))
+    step.check(model)
     return open_adapted(model.folder, "embed")
 
 
 def _copy_embedded(step: HealRequest, model: Checkpoint, folder: Path, output: Path) -> Opened:
     tokenizer, changes = _open_embedded(step, model)
     layout = describe(model, tokenizer.vocabulary)
-    check_space(model, output, 2 * layout.embedding.size if step.options.untie else 0)
+    check_space(model, output)
     carried = sort_companions(model, tokenizer.vocabulary, layout.most_rows).carried
     model.fetch([*carried, *model.files])
     own = [path.relative_to(model.folder).as_posix() for path in tokenizer.files]
@@ -263,6 +263,7 @@ def recipe_steps(recipe: Recipe) -> Steps:
         host=recipe.model,
         device=wanted.device,
         report_to=wanted.report_to,
+        warnings=wanted.warnings,
     )
     return Steps(embed, request)
 
@@ -274,7 +275,7 @@ def check_recipe_model(recipe: Recipe, host: LoadedTokenizer, output: Path | Non
         return None
     checkpoint = steps.embed.model
     if steps.heal:
-        steps.heal.check(checkpoint, recipe.runtimes)
+        steps.heal.check(checkpoint)
     if has_tokenizer(checkpoint) or not is_drafter(checkpoint):
         own = own_tokenizer(checkpoint).vocabulary
         check_not_embedded(checkpoint, own, None)

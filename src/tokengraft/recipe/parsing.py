@@ -46,6 +46,7 @@ _REMEDIES = {
     "string_too_short": "is empty. Give it a value; lines of text go under `texts`",
     "too_short": "is empty. Give it at least one entry",
 }
+_NOT_OFFERED = ("provenance", "rows", "untie")
 _FILE_KEYS = ("files", "frequencies", "counts", "words")
 PATH_KEYS = (*_FILE_KEYS, "host", "model", "tokenizer", "dataset", "output")
 
@@ -126,7 +127,7 @@ def _explain(detail: ErrorDetails) -> str:
     if kind == "extra_forbidden":
         *parents, key = detail["loc"]
         section = next((part for part in reversed(parents) if isinstance(part, str)), None)
-        known = [k for k in _SECTIONS.get(section, Source).model_fields if k != "provenance"]
+        known = [k for k in _SECTIONS.get(section, Source).model_fields if k not in _NOT_OFFERED]
         return f"unknown key.{suggestion(str(key), known) or ' Use ' + ', '.join(known) + '.'}"
     if kind == "value_error":
         return detail["msg"].removeprefix("Value error, ").rstrip(".") + "."

@@ -196,14 +196,25 @@ class Healing(Section):
     tokens: Annotated[Count, Field(gt=0)] | None = None
     minutes: Annotated[float, Field(gt=0)] | None = None
     loss: Literal["auto", "distil", "next-token"] = "auto"
-    rows: Literal["new", "script"] = "new"
-    untie: bool = False
     layers: bool = False
     batch_tokens: Annotated[Count, Field(gt=0)] | None = None
     length: Annotated[Count, Field(gt=0)] | None = None
     learning_rate: Annotated[float, Field(gt=0)] = 1.0
     device: Text | None = None
     report_to: Text | None = None
+    # Recipes of releases up to 0.3.0 may have these. They do nothing, and a warning says so.
+    rows: Literal["new", "script"] = "new"
+    untie: bool = False
+
+    @property
+    def warnings(self) -> list[str]:
+        retired = {"rows": self.rows != "new", "untie": self.untie}
+        return [
+            f"The recipe's heal.{key} has no effect in this release. Remove it; `layers: true` "
+            "gains more than it did."
+            for key, is_set in retired.items()
+            if is_set
+        ]
 
     @model_validator(mode="after")
     def _has_a_budget(self) -> Self:

@@ -48,5 +48,3 @@ def _(report: results.HealReport) -> Parts:
     for kind, before in report.own_text_before.items():
         losses.append(f"{before:.3f} → {report.own_text_after[kind]:.3f} on its own text in {kind}")
     yield f"Held-out loss: {'; '.join(losses)}."
-    if report.untied:
-        yield "The model has a head of its own now."

@@ -86,8 +86,6 @@ def revived_sentence(report: EmbedReport) -> str:
 
 def trained_parts(report: HealReport) -> str:
     parts = [f"the {report.rows:,} new rows"] if report.rows else []
-    if report.surviving_rows:
-        parts.append(f"{report.surviving_rows:,} surviving rows of their scripts")
     if report.layers:
         parts.append(f"a low-rank change of {report.layers:,} matrices in the layers")
     return " and ".join(parts)
@@ -102,7 +100,5 @@ def _healed(report: HealReport) -> Iterator[str]:
             f"({' and '.join(report.losses)}). The held-out loss went from "
             f"{report.held_out_before:.3f} to {report.held_out_after:.3f}."
         )
-    if report.untied:
-        yield "The head was tied to the embedding, and is a matrix of its own now."
     if report.unseen_rows:
         yield f"{report.unseen_rows:,} of the new rows saw no example."

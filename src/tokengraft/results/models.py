@@ -42,8 +42,6 @@ class HealReport(Report):
     losses: list[str]  # that it trained by, or none if the training was not kept
     held_out_before: float
     held_out_after: float
-    surviving_rows: int  # that were trained beside the new ones
-    untied: bool
     held_out_saved: float  # measured again, on the files as they were written
     own_text_before: dict[str, float]  # the loss on each kind of text that the host wrote
     own_text_after: dict[str, float]

@@ -1,10 +1,8 @@
-"""Giving a checkpoint with tied weights a head of its own."""
+"""Giving a tied checkpoint a head of its own, when it follows a model that has one."""
 
-import copy
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from tokengraft.errors import InputError
 from tokengraft.files import dump_json, read_json, write_files
@@ -31,16 +29,11 @@ def add_head(checkpoint: Checkpoint, embedding: StoredTensor, name: str, folder:
     update_index(checkpoint, folder)
 
 
-def untied_config(config: Any) -> dict[str, Any]:
-    untied: dict[str, Any] = copy.deepcopy(dict(config))
-    for part in filter(None, (untied, untied.get("text_config"))):
-        part["tie_word_embeddings"] = False
-    return untied
-
-
 def write_untied_config(folder: Path) -> None:
     config = read_json(folder / "config.json", MAX_HEADER_BYTES)
-    write_files(folder, {"config.json": dump_json(untied_config(config), 2)})
+    for part in filter(None, (config, config.get("text_config"))):
+        part["tie_word_embeddings"] = False
+    write_files(folder, {"config.json": dump_json(config, 2)})
 
 
 def runtimes_that_tie(checkpoint: Checkpoint) -> list[str]:
@@ -65,5 +58,5 @@ def untying_warnings(checkpoint: Checkpoint) -> list[str]:
         return []
     return [
         f"Do not serve {architecture(checkpoint)} in {runtimes}, where this family's head is taken "
-        "to be tied, and its own is ignored or refused. To serve it there, heal without --untie."
+        "to be tied, and its own is ignored or refused. To serve it there, heal a tied model."
     ]

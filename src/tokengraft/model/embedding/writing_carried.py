@@ -74,7 +74,7 @@ def _head_to_add(healed: AdaptedModel, plan: EmbedPlan, runtimes: Sequence[str])
     checkpoint = plan.host.checkpoint
     if not (_is_tied(plan) and healed.has_own_head and kind_of(checkpoint) == "causal"):
         return None
-    remedy = f"It would get one from {healed.checkpoint.name}. Heal that without --untie."
+    remedy = f"It would get one from {healed.checkpoint.name}. Add --no-carry, and heal it itself."
     check_may_untie(checkpoint, runtimes, remedy)
     return (plan.host.layout.heads or healed.layout.heads)[0].name
 

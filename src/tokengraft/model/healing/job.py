@@ -7,18 +7,16 @@ from typing import Any
 
 from tokengraft.errors import InputError, require_torch
 from tokengraft.formats.checkpoint import Checkpoint
-from tokengraft.model.embedding.untying import check_may_untie
 from tokengraft.model.healing.processes import Processes
 from tokengraft.model.layout.kinds import Kind, model_kind
 from tokengraft.recipe import Source
 
 LOSSES = ("auto", "distil", "next-token")
-ROWS = ("new", "script")
 _LEAST_LENGTH = 8
 _STEPS = 1000  # a larger budget gets a larger batch, and no more steps
-_LEAST_BATCH = {"causal": 256, "encoder": 192, "encoder-decoder": 384}
+_LEAST_BATCH = {"causal": 256, "encoder": 160, "encoder-decoder": 384}
 _LARGEST_BATCH = 1 << 16
-_SNIPPET_LENGTH = {"encoder": 16, "encoder-decoder": 48}
+_SNIPPET_LENGTH = {"encoder": 12, "encoder-decoder": 48}
 _LENGTHS = (256, 2048)
 _SHORT_TEXT = 96
 _ROWS_IN_BATCH = 16
@@ -49,17 +47,14 @@ class Options:
     """All that changes what is learned. Where and on how many devices is not among it."""
 
     loss: str = "auto"
-    rows: str = "new"
-    untie: bool = False
     layers: bool = False
     batch_tokens: int | None = None
     length: int | None = None
     learning_rate: float = 1.0
 
     def check(self, checkpoint: Checkpoint) -> None:
-        for flag, value, choices in (("loss", self.loss, LOSSES), ("rows", self.rows, ROWS)):
-            if value not in choices:
-                raise InputError(f"--{flag} is '{value}'. Use one of: {', '.join(choices)}.")
+        if self.loss not in LOSSES:
+            raise InputError(f"--loss is '{self.loss}'. Use one of: {', '.join(LOSSES)}.")
         for flag, size in (("batch-tokens", self.batch_tokens), ("length", self.length)):
             if size is not None and not size >= _LEAST_LENGTH:
                 raise InputError(f"--{flag} is {size}. Make it at least {_LEAST_LENGTH}.")
@@ -71,11 +66,10 @@ class Options:
                 f"{checkpoint.name} is not a causal language model, and has no head for the next "
                 "token. Use --loss distil."
             )
-        for flag, is_set in (("untie", self.untie), ("layers", self.layers)):
-            if is_set and kind != "causal":
-                raise InputError(
-                    f"{checkpoint.name} is an {kind}, and --{flag} is for causal models. Drop it."
-                )
+        if self.layers and kind != "causal":
+            raise InputError(
+                f"{checkpoint.name} is an {kind}, and --layers is for causal models. Drop it."
+            )
 
 
 def settings_of(budget: Budget, options: Options) -> dict[str, Any]:
@@ -101,16 +95,14 @@ class HealRequest:
     shard: bool = False
     report_to: str | None = None
     processes: Processes = field(default_factory=Processes)
+    warnings: Sequence[str] = ()  # about the way in which it was asked for
 
-    def check(self, checkpoint: Checkpoint, runtimes: Sequence[str]) -> None:
-        """`runtimes` are those that the recipe names."""
+    def check(self, checkpoint: Checkpoint) -> None:
         if not self.corpus or not all(source.is_running_text for source in self.corpus):
             raise InputError(
                 "`heal` trains on running text. Name files or a dataset, not word lists or counts."
             )
         self.options.check(checkpoint)
-        if self.options.untie:
-            check_may_untie(checkpoint, runtimes, "The recipe names that runtime, so drop `untie`.")
         if self.shard and self.processes.count == 1:
             raise InputError("--shard needs several processes. Start them with torchrun.")
         require_torch("`heal`", "accelerate", *(["peft"] if self.options.layers else []))

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -26,7 +27,7 @@ from tokengraft.model.healing.deltas import Delta, Rates, Spellings, groups_of
 from tokengraft.model.healing.host import Host
 from tokengraft.model.healing.job import HealRequest
 from tokengraft.model.healing.output_initialisation import Geometry
-from tokengraft.model.healing.plan import HealPlan, script_survivors
+from tokengraft.model.healing.plan import HealPlan
 from tokengraft.model.healing.preparing import Loaded
 from tokengraft.model.healing.rows import Spread, TrainedRows, input_basis
 from tokengraft.model.healing.saving import OUTPUT
@@ -44,6 +45,17 @@ _SAMPLE_BYTES = 64_000_000
 _COUNTED_CHARACTERS = 16_000_000
 _HELD_OUT_LINES = 400
 _REACH = {"distil": 1.0, "next-token": 0.3}
+_LEAST_USES = 3  # in the text, of a survivor that was trained
+
+
+class _Flags(NamedTuple):
+    """Those that `heal` had then. A job that differs in these alone goes on without them."""
+
+    rows: str
+    untie: bool
+
+
+_FLAGS = [_Flags(rows, untie) for rows in ("new", "script") for untie in (False, True)]
 
 
 @dataclass(frozen=True)
@@ -51,6 +63,7 @@ class OldState:
     paths: list[Path]
     history: History
     version: int
+    flags: _Flags
     lines: list[str]  # that it trained on, in their order
     finished: Mapping[str, Tensor]  # the rows that its finished stages left
     underway: Mapping[str, Tensor]  # the changes of the stage that it was in
@@ -75,9 +88,11 @@ def find_old_state(
     lines = _training_lines(request.corpus)
     first_ids = np.array(list(changes.pieces), dtype=int)[:64]
     first_rows = layout.embedding.read_rows(checkpoint.folder, first_ids).tobytes()
-    stages_of = dict(_identities(changes, request, lines, weights, first_rows))
-    own = [state for state in old if state.identity in stages_of]
-    if not own:
+    for flags in _FLAGS:
+        stages_of = dict(_identities(changes, request, flags, lines, weights, first_rows))
+        if own := [state for state in old if state.identity in stages_of]:
+            break
+    else:
         return None
 
     def stage_of(state: StateFile | None) -> int:
@@ -92,6 +107,7 @@ def find_old_state(
         paths=[state.path for state in own],
         history=History(tokens=run["tokens"], seconds=run["seconds"]),
         version=latest.version,
+        flags=flags,
         lines=lines,
         finished=done.tensors() if done and run.get("kept") else {},
         underway=underway.tensors() if underway else {},
@@ -117,16 +133,20 @@ def _training_lines(corpus: Sequence[Source]) -> list[str]:
 
 
 def _identities(
-    changes: Changes, request: HealRequest, lines: list[str], weights: list[str], rows: bytes
+    changes: Changes,
+    request: HealRequest,
+    flags: _Flags,
+    lines: list[str],
+    weights: list[str],
+    rows: bytes,
 ) -> Iterator[tuple[str, list[str]]]:
     """Each identity that a release may have given this job, with the job's stages."""
 
     def hashed(described: str, more: bytes = b"") -> str:
         return hashlib.sha256(described.encode(errors="backslashreplace") + more).hexdigest()
 
-    given = request.options
     options = (
-        f"Options(loss={given.loss!r}, rows={given.rows!r}, untie={given.untie}, "
+        f"Options(loss={request.options.loss!r}, rows={flags.rows!r}, untie={flags.untie}, "
         f"host={request.host!r})"
     )
     tokenizer = repr(changes.fingerprint)
@@ -143,7 +163,7 @@ def _identities(
             yield hashed(third), list(stages)
             second = f"({tokenizer}, {budget}, ({options}, {stages}), {start})"
             yield hashed(second, rows), list(stages)
-        if given.rows == "new" and not given.untie:  # version 1 had the shape of a batch instead
+        if flags == _FLAGS[0]:  # version 1 had the shape of a batch instead
             for shape in product((4, 8), range(1, 257)):
                 yield hashed(f"({tokenizer}, {budget}, {shape}, {start})", rows), ["next-token"]
 
@@ -169,13 +189,17 @@ def learned_rows(
     ours = np.flatnonzero(np.isin(rows.ids, list(runs)))
     theirs = [slot_of[token] for token in rows.ids[ours]]
     learned = {}
-    for name in matrices.tensors:
-        start = rows.start(name) if state.version == 1 else closed.get(name, rows.start(name))
+    for name in {*matrices.tensors, *([OUTPUT] if state.flags.untie else [])}:
+        start = rows.start(name)
+        if state.version > 1:
+            start = closed.get(name if name in matrices.tensors else MAIN, start)
         learned[name] = start.to(torch.float32, copy=True)
         if name in state.finished:
             learned[name][ours] = state.finished[name][theirs].float()
         if name in changes:
             learned[name][ours] += changes[name][theirs]
+    if geometry and rows.is_tied and state.flags.untie:  # one row must serve both ends again
+        learned[MAIN] += (learned.pop(OUTPUT) - learned[MAIN]) @ geometry.seen_by_head()
 
     if rows.regression and state.finished:
         rows.regression.meanings.zero_()  # the rows hold its change already
@@ -209,14 +233,16 @@ def _runs(state: OldState, plan: HealPlan, loaded: Loaded) -> dict[int, Sequence
     unknown = [vocabulary.unknown_id or 0]
     runs = {token: pieces[token] or unknown for token in plan.new if token not in kept}
     runs |= {token: [token] for token in plan.new if token in kept}
-    if plan.options.rows == "script":
+    if state.flags.rows == "script":
         held_out = set(_held_out(state.lines))
         lines = [line for line in state.lines if line not in held_out] or state.lines
         sizes = np.cumsum(list(map(len, lines)))
         counted = lines[: np.searchsorted(sizes, _COUNTED_CHARACTERS) + 1]
         ids = [token for its in plan.tokenizer.engine.iterate(counted) for token in its]
         counts = np.bincount(ids, minlength=len(vocabulary))
-        runs |= {token: [token] for token in script_survivors(vocabulary, plan.new, counts)}
+        scripts = frozenset[str]().union(*(vocabulary.scripts[token] for token in plan.new))
+        used = np.setdiff1d(np.flatnonzero(counts >= _LEAST_USES), plan.new).tolist()
+        runs |= {token: [token] for token in used if vocabulary.scripts[token] & scripts}
     return runs
 
 
@@ -230,7 +256,7 @@ def _changes_underway(
 ) -> dict[str, Tensor]:
     matrices = loaded.matrices
     spellings = Spellings(runs)
-    is_tied = OUTPUT not in matrices.tensors
+    is_tied = OUTPUT not in matrices.tensors and not state.flags.untie
     changes = {}
     for name in sorted({key.partition(":")[0] for key in state.underway if ":" in key}):
         table = MAIN if name == OUTPUT else name

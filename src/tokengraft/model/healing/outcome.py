@@ -11,7 +11,6 @@ from torch import Tensor
 
 from tokengraft.errors import CheckError, InputError, OutOfMemoryError
 from tokengraft.formats.checkpoint import Checkpoint, open_checkpoint
-from tokengraft.model.embedding.untying import untying_warnings
 from tokengraft.model.healing.head import Head
 from tokengraft.model.healing.held_out import CORPUS, HeldOut, Measured
 from tokengraft.model.healing.job import HealRequest
@@ -66,7 +65,7 @@ def finish(
     objection = _objection(outcome)
     is_finite = all(map(math.isfinite, outcome.after.losses.values()))
     is_kept = not objection or (plan.options.loss != "auto" and is_finite)
-    warnings = [*outcome.warnings, *plan.warnings]
+    warnings = [*request.warnings, *outcome.warnings, *plan.warnings]
     if objection and is_kept:
         warnings.append(f"{objection} It is kept, since --loss is {plan.options.loss}.")
     elif objection:
@@ -75,16 +74,11 @@ def finish(
     saved = outcome.before
     if is_kept:
         with progress.stage("write weights"):
-            write_rows(checkpoint, outcome.matrices, plan.trained_ids, outcome.rows)
+            write_rows(outcome.matrices, plan.trained_ids, outcome.rows)
             merge_layer_changes(checkpoint.folder, outcome.layers)
         with progress.stage("check weights"):
             saved = _check_saved(checkpoint, plan, outcome, output)
-    is_untied = is_kept and outcome.matrices.untied
-    if is_untied:
-        warnings += untying_warnings(checkpoint)
-    elif plan.options.untie and is_kept:
-        warnings.append("--untie changes nothing: the model has a head of its own.")
-    _update_record(checkpoint.folder, plan, request, output, is_kept, is_untied)
+    _update_record(checkpoint.folder, plan, request, output)
 
     history = outcome.history
     if outcome.unseen:
@@ -116,8 +110,6 @@ def finish(
         held_out_saved=_rounded(saved)[CORPUS],
         own_text_before=before,
         own_text_after=after,
-        surviving_rows=len(plan.trained) - len(plan.new),
-        untied=is_untied,
         layers=len(outcome.layers) if is_kept else 0,
         processes=request.processes.count,
         sharded=outcome.is_sharded,
@@ -162,7 +154,7 @@ def _check_saved(
         with running(checkpoint, device):
             network = Network(load_model(written, device), plan.kind)
             layout = describe(written, plan.tokenizer.vocabulary)
-            matrices = find_matrices(written, layout, network, untie=False)
+            matrices = find_matrices(written, layout, network)
             pruned = {name: rows.to(network.device) for name, rows in outcome.pruned.items()}
             teacher = Teacher(network, Layers(), plan, pruned)
             head = Head(network, matrices, ids)
@@ -194,15 +186,8 @@ def _check_saved(
     return saved
 
 
-def _update_record(
-    folder: Path, plan: HealPlan, request: HealRequest, output: Path, is_kept: bool, is_untied: bool
-) -> None:
+def _update_record(folder: Path, plan: HealPlan, request: HealRequest, output: Path) -> None:
     record = read_embedding(folder)
-    if is_untied:
-        record["untied"] = True
-    survivors = {*record.get("healed_survivor_ids", ()), *(plan.trained if is_kept else ())}
-    if survivors := survivors.difference(record["changed_ids"]):
-        record["healed_survivor_ids"] = sorted(survivors)
     if plan.host.checkpoint:
         record["host_source"] = host_reference(plan.host.checkpoint, output)
     write_embedding(folder, record | {"healed_by": request.job_name})

@@ -20,7 +20,7 @@ from tokengraft.model.healing.text import Cutter, Passage, TrainingText
 from tokengraft.model.layout.kinds import Kind, model_kind
 from tokengraft.model.running.conversations import rendered
 from tokengraft.model.running.loading import load_auto_tokenizer
-from tokengraft.vocab import Engine, Vocabulary
+from tokengraft.vocab import Engine
 
 _SAMPLED_TOKENS = 3_000_000  # at most, for the counts of tokens
 _SAMPLE_TO_BUDGET = 200
@@ -31,7 +31,6 @@ _SNIPPETS_IN_PASSAGE = 4  # an encoder's snippet is picked from a passage so man
 _SORTED_PASSAGES = 48
 _SOME_LOST = 0.25  # of the new tokens' uses
 _MOST_LOST = 0.5
-_LEAST_USES = 3  # in the text, of a survivor that is trained
 _NOTHING_TO_TEACH = (
     "The host has nothing to teach about this text's new tokens: it spells them as unknown. They "
     "need training on text, or on the model's own task."
@@ -53,7 +52,7 @@ class HealPlan:
     sample_ids: np.ndarray
     counts: np.ndarray  # of each token in the sample
     new: list[int]  # the new and the revived tokens
-    trained: Mapping[int, Run]  # those and any survivors whose rows are trained, with their pieces
+    trained: Mapping[int, Run]  # those, with their pieces
     pruned: Sequence[Run]  # the pieces of each of `host.pruned`
     unknown: frozenset[int]  # new tokens that the host spelled as unknown
     losses: list[str]
@@ -93,8 +92,6 @@ def plan_healing(
     unknown_id = vocabulary.unknown_id
     trained, pruned = shared_pieces(host, tokenizer.engine, unknown_id or 0)
     unknown = {t for t in new if unknown_id in trained[t] or not host.new_pieces[t]}
-    if options.rows == "script":
-        trained |= {token: (token,) for token in script_survivors(vocabulary, new, counts)}
     lost = 0.0 if host.checkpoint else lost_share(changes, counts)
     teaches = not new or bool(counts[[token for token in new if token not in unknown]].any())
     losses, warnings = _losses(checkpoint, options.loss, lost, teaches)
@@ -180,13 +177,6 @@ def _held_out(distinct: Sequence[Passage], sizes: Sizes) -> list[Passage]:
     tokens = min(sizes.tokens / 10, _HELD_OUT_BATCHES * sizes.batch_tokens, most)
     spare = distinct[: len(distinct) // 10] or distinct
     return _take(iter(spare), max(tokens, least))
-
-
-def script_survivors(vocabulary: Vocabulary, new: Sequence[int], counts: np.ndarray) -> list[int]:
-    """Those of the new tokens' scripts that the text uses."""
-    scripts = frozenset[str]().union(*(vocabulary.scripts[token] for token in new))
-    used = set(np.flatnonzero(counts >= _LEAST_USES).tolist()) - set(new)
-    return sorted(token for token in used if vocabulary.scripts[token] & scripts)
 
 
 def _losses(

@@ -65,7 +65,7 @@ def load(
     is_sharded = any(processes.gathered(request.shard or is_too_large))
     model = (load_sharded if is_sharded else load_model)(checkpoint, device)
     network = Network(model, plan.kind)
-    matrices = find_matrices(checkpoint, layout, network, plan.options.untie)
+    matrices = find_matrices(checkpoint, layout, network)
     layers = Layers()
     if plan.options.layers:
         with seeded():

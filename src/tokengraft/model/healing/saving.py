@@ -3,18 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tokengraft.errors import InputError
 from tokengraft.formats.checkpoint import Checkpoint
-from tokengraft.formats.safetensors_file import StoredTensor, read_tensors
-from tokengraft.model.embedding.untying import add_head, untied_config, write_untied_config
+from tokengraft.formats.safetensors_file import StoredTensor
 from tokengraft.model.layout import Layout, Role, built, is_copy
-from tokengraft.model.layout.kinds import architecture
 from tokengraft.model.running.loading import HALF_PRECISIONS
 from tokengraft.model.running.network import MAIN, Network, UnsupportedError
 
@@ -32,8 +28,6 @@ class Matrices:
     folder: Path
     tensors: dict[str, list[StoredTensor]]  # the one that is loaded comes first
     head_bias: StoredTensor | None = None
-    untied: bool = False  # by this run
-    new_head: str | None = None  # the name under which an untied head is added to the files
 
     def stored(self, name: str) -> StoredTensor:
         return (self.tensors.get(name) or self.tensors[MAIN])[0]
@@ -51,10 +45,7 @@ class Matrices:
         return torch.from_numpy(self.head_bias.read_rows(self.folder, ids)[:, 0])
 
 
-def find_matrices(
-    checkpoint: Checkpoint, layout: Layout, network: Network, untie: bool
-) -> Matrices:
-    """With `untie`, a tied head becomes a matrix of its own."""
+def find_matrices(checkpoint: Checkpoint, layout: Layout, network: Network) -> Matrices:
     model = network.model
     names = built.loaded_names(model, (tensor.name for tensor in layout.tensors))
     matrices = dict(network.tables)
@@ -82,55 +73,14 @@ def find_matrices(
     bias = getattr(network.head, "bias", None)
     loaded = (t for t in layout.stored if t.name in names)
     head_bias = next((t for t in loaded if tensors[names[t.name]] is bias), None)
-    if not (untie and network.tied):
-        return Matrices(checkpoint.folder, found, head_bias)
-
-    head_name = next(
-        f"{name}.weight" for name, module in model.named_modules() if module is network.head
-    )
-    _check_can_untie(checkpoint, model, head_name)
-    heads = [t for t in found[MAIN] if t in layout.heads]
-    found[MAIN] = [t for t in found[MAIN] if t not in heads]
-    found[OUTPUT] = heads
-    has_head = any(names.get(tensor.name) == head_name for tensor in heads)
-    new_head = None if has_head else _stored_name(model, head_name, found)
-    return Matrices(checkpoint.folder, found, head_bias, True, new_head)
+    return Matrices(checkpoint.folder, found, head_bias)
 
 
-def _check_can_untie(checkpoint: Checkpoint, model: Any, head_name: str) -> None:
-    config = built.parsed_config(untied_config(checkpoint.config))
-    if built.per_token_tensors(built.without_weights(type(model), config))[head_name].is_tied:
-        raise InputError(
-            f"{architecture(checkpoint)} has a tied head whatever its config says. Drop --untie."
-        )
-
-
-def _stored_name(model: Any, head_name: str, found: dict[str, list[StoredTensor]]) -> str:
-    """The name that other runtimes look for too, where transformers renames it on loading."""
-    usual = "language_model.lm_head.weight"
-    is_nested = found[MAIN][0].name.startswith("language_model.model.")
-    return (
-        usual
-        if is_nested and built.loaded_names(model, [usual]).get(usual) == head_name
-        else head_name
-    )
-
-
-def write_rows(
-    checkpoint: Checkpoint, matrices: Matrices, ids: np.ndarray, rows: Mapping[str, Tensor]
-) -> None:
+def write_rows(matrices: Matrices, ids: np.ndarray, rows: Mapping[str, Tensor]) -> None:
     """Into the checkpoint's own files."""
-    folder = checkpoint.folder
-    matrix_of = {t.name: name for name, stored in matrices.tensors.items() for t in stored}
-    files = {tensor.file for stored in matrices.tensors.values() for tensor in stored}
-    if matrices.new_head:
-        add_head(checkpoint, matrices.tensors[MAIN][0], matrices.new_head, folder)
-        matrix_of[matrices.new_head] = OUTPUT
-    if matrices.untied:
-        write_untied_config(folder)
-    for tensor in (tensor for file in files for tensor in read_tensors(folder / file)):
-        if tensor.name in matrix_of:
-            for start in range(0, len(ids), _BLOCK_ROWS):
-                block = slice(start, start + _BLOCK_ROWS)
-                values = rows[matrix_of[tensor.name]][block].float().cpu().numpy()
-                tensor.write_rows(folder, ids[block], values)
+    for name, tensors in matrices.tensors.items():
+        for start in range(0, len(ids), _BLOCK_ROWS):
+            block = slice(start, start + _BLOCK_ROWS)
+            values = rows[name][block].float().cpu().numpy()
+            for tensor in tensors:
+                tensor.write_rows(matrices.folder, ids[block], values)

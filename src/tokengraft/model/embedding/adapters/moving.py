@@ -158,8 +158,8 @@ def _check_base(
     if record.get("untied") and follows_tying:
         raise InputError(
             f"{adapter.checkpoint.name} is an adapter that changes a tied head along with the "
-            f"embedding, and {name} was untied. Heal without --untie, or merge the adapter into "
-            "its base and embed that."
+            f"embedding, and {name} was untied. Heal the tied host again, or merge the adapter "
+            "into its base and embed that."
         )
     base = str(adapter.config.get("base_model_name_or_path") or "")
     if base and any(Path(base).glob("model*.safetensors")):
