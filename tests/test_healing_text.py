@@ -4,10 +4,15 @@ import json
 from collections import Counter
 from itertools import islice, takewhile
 
+import numpy as np
 import pytest
 from support import text
+from tokenizers import Regex, Tokenizer
+from tokenizers.models import WordLevel
+from tokenizers.pre_tokenizers import Split
 
 from tokengraft.model.healing.job import Budget, HealRequest, Options, default_sizes, settings_of
+from tokengraft.model.healing.lessons import snippet
 from tokengraft.model.healing.text import Cutter, TrainingText
 from tokengraft.recipe import parse_sources
 
@@ -73,3 +78,20 @@ def test_a_job_is_named_by_what_is_not_at_its_default():
     assert settings_of(Budget(minutes=5), Options()) == {"minutes": 5.0}
     spelled = [settings_of(Budget(minutes=n), Options(learning_rate=n)) for n in (2, 2.0)]
     assert json.dumps(spelled[0]) == json.dumps(spelled[1])
+
+
+@pytest.mark.parametrize("space", [" ", ""])
+@pytest.mark.parametrize("word", [0, 14, 29])
+def test_a_snippet_holds_its_token_and_has_nearly_the_size(word, space):
+    """Each word is two tokens, and one of them is new."""
+    words = [f"{number:02}x" for number in range(30)]
+    vocabulary = {"x": 0, **{each[:2]: number + 1 for number, each in enumerate(words)}}
+    tokenizer = Tokenizer(WordLevel(vocabulary))
+    tokenizer.pre_tokenizer = Split(Regex(r"\d\d|x"), "removed", invert=True)
+    counts = np.zeros(len(vocabulary))
+    counts[word + 1] = 1
+    line = space.join(words)
+    found = snippet(line, tokenizer.encode(line), counts, 7, 0.5)
+    assert words[word][:2] in found
+    assert 6 <= len(tokenizer.encode(found)) <= 7
+    assert not space or set(found.split()) <= set(words)

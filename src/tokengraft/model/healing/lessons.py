@@ -132,7 +132,7 @@ def snippet(text: str, encoding: Any, counts: np.ndarray, size: int, lot: float)
         return int(near[np.abs(near - wanted).argmin()]) if len(near) else wanted
 
     wanted = max(min(at - size // 2, len(uses) - size), 0)
-    start = nearest(wanted, at + 1 - size, at)
+    start = nearest(wanted, wanted, at)
     wanted = min(start + size, len(uses))
     end = nearest(wanted, max(at + 1, wanted - size // 2), wanted)
     return text[places[start] : places[end]].strip()
