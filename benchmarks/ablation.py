@@ -26,8 +26,8 @@ from models import (
 import tokengraft
 from tokengraft.model.healing import (
     deltas,
+    encoder_initialisation,
     encoder_loss,
-    lessons,
     output_initialisation,
     own_text,
     run,
@@ -63,6 +63,19 @@ def own_text_written_once():
     return patch.object(own_text.Writer, "write", remembered)
 
 
+def regression_fitted_once():
+    """And in full, since a limit in seconds would add the machine's noise."""
+    fit, fitted = encoder_initialisation.MeaningRegression.fit, {}
+
+    def remembered(regression, network, plan, matrices, _):
+        if not fitted:
+            fit(regression, network, plan, matrices, lambda: True)
+            fitted.update(regression.named_buffers())
+        regression.load_state_dict(fitted, strict=False)
+
+    return patch.object(encoder_initialisation.MeaningRegression, "fit", remembered)
+
+
 def no_piece_network():
     forward = deltas.PieceNetwork.forward
 
@@ -89,12 +102,7 @@ def no_divergence():
     return patch.object(student, "divergence", lambda *given: 0 * divergence(*given))
 
 
-SHARED = {
-    "Updates shared among similar tokens": setting(
-        deltas, "groups_of", lambda runs: np.arange(len(runs))[:, None]
-    ),
-    "The network over a token's pieces": no_piece_network,
-}
+NETWORK = {"The network over a token's pieces": no_piece_network}
 STAYING = {
     "Counting how often a piece stays": setting(
         trie.Trie, "staying", lambda nodes, _: np.append(np.ones(nodes.nowhere), 0)
@@ -110,13 +118,12 @@ GERMAN = {
     "Splitting a tied row's directions": no_split_of_tied_rows,
     "The host's own text": setting(own_text, "_NATURAL_SHARE_WITH_LAYERS", 1e-9),
     "Text with pruned tokens": setting(own_text, "_PRUNED_SHARE", 0.0),
-    **SHARED,
+    **NETWORK,
 }
 ENCODER = {
     "The regression from meanings to rows": setting(run, "fit_regression", lambda *_: 0.0),
     "Matching the states between shared ends": setting(encoder_loss, "_STRETCHES", 0.0),
-    "Drawing rare tokens more often": setting(lessons, "_RARITY", 0.0),
-    **SHARED,
+    **NETWORK,
 }
 
 
@@ -169,7 +176,7 @@ def german(scratch: Path) -> None:
 
 def rows(scratch: Path) -> None:
     """Without `--layers`, for the techniques that gain nothing with it."""
-    ablate_german(scratch, "ablation_rows", STAYING | SHARED, layers=False)
+    ablate_german(scratch, "ablation_rows", STAYING | NETWORK, layers=False)
 
 
 def encoder(scratch: Path) -> None:
@@ -183,7 +190,8 @@ def encoder(scratch: Path) -> None:
         )
         return [models.encoders[-1].cosine]
 
-    ablate("ablation_encoder", ENCODER, ["Cosine to the host's vector"], measure)
+    with regression_fitted_once():
+        ablate("ablation_encoder", ENCODER, ["Cosine to the host's vector"], measure)
 
 
 if __name__ == "__main__":

@@ -88,10 +88,9 @@ def test_a_snippet_holds_its_token_and_has_nearly_the_size(word, space):
     vocabulary = {"x": 0, **{each[:2]: number + 1 for number, each in enumerate(words)}}
     tokenizer = Tokenizer(WordLevel(vocabulary))
     tokenizer.pre_tokenizer = Split(Regex(r"\d\d|x"), "removed", invert=True)
-    counts = np.zeros(len(vocabulary))
-    counts[word + 1] = 1
+    is_new = np.arange(len(vocabulary)) == word + 1
     line = space.join(words)
-    found = snippet(line, tokenizer.encode(line), counts, 7, 0.5)
+    found = snippet(line, tokenizer.encode(line), is_new, 7, 0.5)
     assert words[word][:2] in found
     assert 6 <= len(tokenizer.encode(found)) <= 7
     assert not space or set(found.split()) <= set(words)

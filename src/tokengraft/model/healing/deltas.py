@@ -1,7 +1,7 @@
 """What training adds to the rows.
 
-A short run sees most tokens a few times or never, so most of a row's change is shared: with the
-tokens that start or end as it does, and through one small network that reads its pieces.
+A short run sees most tokens a few times or never, so most of a row's change comes from one small
+network that reads its pieces.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,31 +15,14 @@ from torch.nn import functional
 
 from tokengraft.arrays import Ragged, spans
 
-_MOST_PIECES = 8
+MOST_PIECES = 8
 _GATE = 0.3
-
-
-def groups_of(runs: Sequence[Sequence[int]]) -> np.ndarray:
-    """For each token, its groups: all tokens, and those that start or end as it does."""
-    numbers: dict[object, int] = {}
-    keys = [
-        (
-            "all",
-            ("count", min(len(run), _MOST_PIECES)),
-            *((n, *run[:n]) for n in (1, 2, 3)),
-            *((-n, *run[-n:]) for n in (1, 2, 3)),
-        )
-        for run in runs
-    ]
-    groups = [[numbers.setdefault(key, len(numbers)) for key in row] for row in keys]
-    return np.array(groups, dtype=int).reshape(-1, 8)
 
 
 class Selection(NamedTuple):
     """Some of the trained tokens. It is made on the CPU, so that the device is asked nothing."""
 
     slots: Tensor  # which number the trained tokens
-    groups: Tensor
     starts: Tensor  # of each one's pieces in what follows
     lengths: Tensor
     owner: Tensor  # for each piece, its token among `slots`
@@ -52,16 +35,12 @@ class Spellings:
     """The trained tokens by their pieces."""
 
     def __init__(self, runs: Sequence[Sequence[int]]) -> None:
-        half = _MOST_PIECES // 2
+        half = MOST_PIECES // 2
         kept = Ragged.of_ids(
-            [r if len(r) <= _MOST_PIECES else [*r[:half], *r[-half:]] for r in runs]
+            [r if len(r) <= MOST_PIECES else [*r[:half], *r[-half:]] for r in runs]
         )
         self.distinct, numbers = np.unique(kept.values, return_inverse=True)
         self._pieces = Ragged(numbers, kept.offsets)
-        groups = groups_of(runs)
-        is_shared = np.bincount(groups.ravel()) > 1
-        self._groups = np.where(is_shared, is_shared.cumsum(), 0)[groups]  # 0 for a group of one
-        self.group_count = int(is_shared.sum()) + 1
 
     def __len__(self) -> int:
         return len(self._pieces)
@@ -73,7 +52,7 @@ class Spellings:
         owner = np.repeat(np.arange(len(slots)), lengths)
         place = spans(np.zeros_like(lengths), lengths)
         starts = pieces.offsets[:-1]
-        arrays = (slots, self._groups[slots], starts, lengths, owner, place, which, distinct)
+        arrays = (slots, starts, lengths, owner, place, which, distinct)
         return Selection(*map(torch.from_numpy, arrays))
 
 
@@ -84,7 +63,7 @@ class PieceNetwork(nn.Module):
         super().__init__()
         self.read = nn.Linear(width, hidden)
         self.mix = nn.Linear(hidden, hidden)
-        self.places = nn.Parameter(0.3 * torch.randn(2, _MOST_PIECES, hidden))
+        self.places = nn.Parameter(0.3 * torch.randn(2, MOST_PIECES, hidden))
         self.gate = nn.Linear(hidden, 1)
         self.write = nn.Linear(hidden, width)
         for parameter in (*self.gate.parameters(), *self.write.parameters()):
@@ -109,14 +88,13 @@ class PieceNetwork(nn.Module):
 @dataclass(frozen=True)
 class Rates:
     own: float  # in steps of the basis
-    shared: float
     network: float
     hidden: int = 128
     reach: float = 1.0  # a factor on the network's output
 
 
 class Delta(nn.Module):
-    """A change of one matrix's rows. The own and the shared parts are coordinates in `basis`."""
+    """A change of one matrix's rows. Each row's own part is coordinates in `basis`."""
 
     basis: Tensor
     piece_rows: Tensor
@@ -137,7 +115,6 @@ class Delta(nn.Module):
         super().__init__()
         self._rates = rates
         self.own = nn.Parameter(torch.zeros(len(spellings), len(basis)))
-        self.shared = nn.Parameter(torch.zeros(spellings.group_count, len(basis)))
         self.network = PieceNetwork(basis.shape[1], rates.hidden)
         self.register_buffer("basis", (basis if lens is None else basis @ lens).contiguous())
         self.register_buffer("piece_rows", piece_rows / deviation)
@@ -156,11 +133,9 @@ class Delta(nn.Module):
             tokens.which, self.scale * rows, tokens.starts, mode="sum", per_sample_weights=gates
         )
         change += functional.pad(states, (0, 1), value=1.0) @ (self.scale * write)
-        shared = functional.embedding_bag(tokens.groups, self.shared, mode="sum", padding_idx=0)
-        return change.add_((functional.embedding(tokens.slots, self.own) + shared) @ self.basis)
+        return change.add_(functional.embedding(tokens.slots, self.own) @ self.basis)
 
     def groups(self) -> Iterator[dict[str, Any]]:
         """For the optimizer."""
         yield {"params": [self.own], "peak": self._rates.own}
-        yield {"params": [self.shared], "peak": self._rates.shared}
         yield {"params": list(self.network.parameters()), "peak": self._rates.network}

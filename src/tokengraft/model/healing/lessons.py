@@ -16,7 +16,6 @@ from tokengraft.model.running.conversations import rendered
 from tokengraft.model.running.framing import Frame
 from tokengraft.vocab import Engine
 
-_RARITY = 0.9  # a token is drawn in proportion to its count to the power of 1 minus this
 _LONGEST_WORD = 48  # in characters
 _SPACE = re.compile(r"\s")
 
@@ -110,17 +109,16 @@ def _border(text: str, share: float) -> int:
     return space.start() if space else at
 
 
-def snippet(text: str, encoding: Any, counts: np.ndarray, size: int, lot: float) -> str:
-    """Whole words around one of the tokens that have a count, for a `lot` between 0 and 1.
+def snippet(text: str, encoding: Any, is_wanted: np.ndarray, size: int, lot: float) -> str:
+    """Whole words around one of the wanted tokens, which a `lot` between 0 and 1 picks.
 
-    They have nearly `size` tokens, since padding costs as much as text. Rare tokens are drawn more
-    often than the text has them, so that they get their turn.
+    They have nearly `size` tokens, since padding costs as much as text.
     """
-    uses = counts[encoding.ids]
-    if not len(uses):
+    count = len(encoding.ids)
+    if not count:
         return text
-    chances = np.cumsum(np.where(uses > 0, uses.clip(min=1) ** -_RARITY, 1e-9))
-    at = int(np.searchsorted(chances, lot * chances[-1]))
+    found = np.flatnonzero(is_wanted[encoding.ids])
+    at = int(found[int(lot * len(found))]) if len(found) else int(lot * count)
     # The places between tokens, and those of them that are also between words.
     places = np.array([0, *(end for _, end in encoding.offsets[:-1]), len(text)])
     is_border = [not 0 < p < len(text) or _SPACE.search(text, p - 1, p + 1) for p in places]
@@ -131,8 +129,8 @@ def snippet(text: str, encoding: Any, counts: np.ndarray, size: int, lot: float)
         near = borders[(least <= borders) & (borders <= most)]
         return int(near[np.abs(near - wanted).argmin()]) if len(near) else wanted
 
-    wanted = max(min(at - size // 2, len(uses) - size), 0)
+    wanted = max(min(at - size // 2, count - size), 0)
     start = nearest(wanted, wanted, at)
-    wanted = min(start + size, len(uses))
+    wanted = min(start + size, count)
     end = nearest(wanted, max(at + 1, wanted - size // 2), wanted)
     return text[places[start] : places[end]].strip()

@@ -15,7 +15,7 @@ _SHARE_OF_FREE = 0.6
 _VALUES_PER_WIDTH = 32  # that a layer keeps for the gradient, for each token
 _COPIES_OF_LOGITS = 8  # in float32: the host's, the targets, the student's and their gradients
 _WORTHWHILE_PASS = 2048  # tokens; if fewer fit a GPU, activations are computed twice instead
-# Two changes, each with its shared parts, a gradient and two moments, and passing copies.
+# Two changes, each with a gradient and two moments, and passing copies.
 _BYTES_PER_TRAINED_VALUE = 80
 _MOST_TEXTS_ON_CPU = 32
 _MOST_TEXTS_ON_GPU = 256

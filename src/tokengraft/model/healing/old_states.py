@@ -23,7 +23,7 @@ from tokengraft.corpus.reading import sample_lines
 from tokengraft.corpus.sources import data_files
 from tokengraft.formats.changes import Changes
 from tokengraft.formats.checkpoint import Checkpoint
-from tokengraft.model.healing.deltas import Delta, Rates, Spellings, groups_of
+from tokengraft.model.healing.deltas import MOST_PIECES, Delta, Rates, Spellings
 from tokengraft.model.healing.host import Host
 from tokengraft.model.healing.job import HealRequest
 from tokengraft.model.healing.output_initialisation import Geometry
@@ -209,10 +209,37 @@ def learned_rows(
     return learned
 
 
+def _groups_of(runs: Sequence[Sequence[int]]) -> Tensor:
+    """A token shared a part of its change with all, and with those that start or end as it does."""
+    numbers: dict[object, int] = {}
+    keys = [
+        (
+            "all",
+            ("count", min(len(run), MOST_PIECES)),
+            *((n, *run[:n]) for n in (1, 2, 3)),
+            *((-n, *run[-n:]) for n in (1, 2, 3)),
+        )
+        for run in runs
+    ]
+    return torch.tensor([[numbers.setdefault(key, len(numbers)) for key in row] for row in keys])
+
+
+def _shared_parts(tensors: Mapping[str, Tensor], name: str, runs: list[Sequence[int]]) -> Tensor:
+    """Their sum for each token. Groups were numbered from 1, and a group of one had no part."""
+    groups = _groups_of(runs)
+    is_shared = groups.flatten().bincount() > 1
+    values = tensors[f"{name}:shared/values"]
+    parts = values.new_zeros(int(is_shared.sum()) + 1, values.shape[1])
+    parts[tensors[f"{name}:shared/rows"]] = values
+    return torch.nn.functional.embedding_bag(
+        (is_shared * is_shared.cumsum(0))[groups], parts, mode="sum", padding_idx=0
+    )
+
+
 def _changes_of_version_1(
     state: OldState, runs: list[Sequence[int]], names: list[str]
 ) -> dict[str, Tensor]:
-    groups = torch.from_numpy(groups_of(runs))
+    groups = _groups_of(runs)
     tensors = state.underway
     return {
         name: tensors[f"{number}.own"] + tensors[f"{number}.shared"][groups].sum(1)
@@ -272,9 +299,10 @@ def _changes_underway(
             if geometry and is_tied and name == MAIN:
                 lens = torch.eye(basis.shape[1]) - geometry.seen_by_head()
         hidden = 256 if state.stage == "distil" else 128
-        rates = Rates(0, 0, 0, hidden, _REACH[state.stage])
+        rates = Rates(0, 0, hidden, _REACH[state.stage])
         delta = Delta(spellings, pieces - spread.centre, spread.deviation, basis, rates, lens)
         delta.load_state_dict(_parameters(state.underway, f"{name}:", delta), strict=False)
+        delta.own += _shared_parts(state.underway, name, runs)
         network = _parameters(state.underway, f"{name}:networks.0.", delta.network)
         delta.network.load_state_dict(network)
         changes[MAIN if is_tied and name == OUTPUT else name] = delta(

@@ -17,11 +17,11 @@ from tokengraft.model.healing.saving import OUTPUT, Matrices
 from tokengraft.model.running.memory import recomputed
 from tokengraft.model.running.network import MAIN
 
-_READ = Rates(own=0.06, shared=0.025, network=0.004, hidden=256)
-_WRITTEN = Rates(own=0.0001, shared=0.0003, network=0.004, reach=0.3)
+_READ = Rates(own=0.06, network=0.004, hidden=256)
+_WRITTEN = Rates(own=0.0001, network=0.004, reach=0.3)
 # An encoder's rows start closer, from the regression.
-_ENCODED = Rates(own=0.064, shared=0.018, network=0.0013, hidden=256)
-_VALUES_ON_A_CPU = 1 << 25  # that the changes may hold there
+_ENCODED = Rates(own=0.064, network=0.0013, hidden=256)
+_VALUES_ON_A_CPU = 1 << 24  # that the changes may hold there
 _BLOCK_ON_A_CPU = 16_384  # tokens, whose changes are computed at one time
 _SAMPLED_ROWS = 4096
 
@@ -79,8 +79,8 @@ class TrainedRows(nn.Module):
         tables = [name for name in matrices.tensors if name != OUTPUT]
         rank = 1 << 30
         if plan.sizes.is_for_cpu:
-            vectors = (len(spellings) + spellings.group_count) * (len(tables) + bool(geometry))
-            rank = max(_VALUES_ON_A_CPU // vectors, 16)
+            vectors = len(spellings) * (len(tables) + bool(geometry))
+            rank = max(_VALUES_ON_A_CPU // max(vectors, 1), 16)
         self.deltas = nn.ModuleDict()
         for name in tables:
             spread = Spread.of(matrices, name)

@@ -45,9 +45,9 @@ class Steps:
         self._used = used
         self.renderer = Renderer(plan.chat_tokenizer)
         self._own_share = sum(own_shares(plan))
-        self._counts_of_new = np.zeros_like(plan.counts)
+        self._is_taught = np.zeros(len(plan.counts), dtype=bool)
         taught = [token for token in plan.new if token not in plan.unknown] or plan.new
-        self._counts_of_new[taught] = plan.counts[taught].clip(min=1)
+        self._is_taught[taught] = True
 
     def ahead(self, first: int, own: Sequence[OwnText]) -> Generator[Step, None, None]:
         """From a step to the end of its round. Each is made while the one before it runs."""
@@ -119,7 +119,7 @@ class Steps:
             encodings = tokenizer.encode_batch(strings, add_special_tokens=False)
             size = int(_SNIPPET_FILL * length)
             texts = [
-                Text(snippet(text, encoding, self._counts_of_new, size, lot))
+                Text(snippet(text, encoding, self._is_taught, size, lot))
                 for text, encoding, lot in zip(strings, encodings, lots, strict=True)
             ]
             length *= 2  # the host takes more tokens for the same words
