@@ -302,7 +302,7 @@ def _changes_underway(
         rates = Rates(0, 0, hidden, _REACH[state.stage])
         delta = Delta(spellings, pieces - spread.centre, spread.deviation, basis, rates, lens)
         delta.load_state_dict(_parameters(state.underway, f"{name}:", delta), strict=False)
-        delta.own += _shared_parts(state.underway, name, runs)
+        delta.own.add_(_shared_parts(state.underway, name, runs))
         network = _parameters(state.underway, f"{name}:networks.0.", delta.network)
         delta.network.load_state_dict(network)
         changes[MAIN if is_tied and name == OUTPUT else name] = delta(
