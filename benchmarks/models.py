@@ -31,7 +31,7 @@ from tokenizers import Tokenizer
 SMOL, SMOL_BASE = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-135M"
 MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 TAGGER = "dslim/bert-base-NER"
-GERMAN_WAYS = ((75_000,), (99_000, "--layers"))
+GERMAN_TOKENS = 99_000
 PHRASES_TOKENS = 199_000
 GENERATE = ROOT / "benchmarks" / "generate.py"
 
@@ -40,16 +40,13 @@ def run(*arguments: object) -> dict:
     return measure(TOKENGRAFT, *arguments, "--json", "--quiet").report
 
 
-def healed(embedded: Path, corpus: Path, *ways: tuple) -> dict:
-    """The models by their labels. A way is the tokens to train on, and then any flags."""
-    models = {"`embed`": embedded}
-    for tokens, *flags in ways:
-        output = embedded.with_name("".join([f"{embedded.name}-{tokens}", *flags]))
-        if not output.exists():  # in a folder that TOKENGRAFT_SCRATCH keeps, it may
-            report = run("heal", embedded, corpus, "--tokens", tokens, *flags, "-o", output)
-            print(output.name, f"{report['minutes']:.1f} minutes", flush=True)
-        models[f"`{' '.join(['heal', *flags])}`, {tokens:,} tokens"] = output
-    return models
+def healed(embedded: Path, corpus: Path, tokens: int, *flags: str) -> dict:
+    """The model before and after, by their labels."""
+    output = embedded.with_name("".join([f"{embedded.name}-{tokens}", *flags]))
+    if not output.exists():  # in a folder that TOKENGRAFT_SCRATCH keeps, it may
+        report = run("heal", embedded, corpus, "--tokens", tokens, *flags, "-o", output)
+        print(output.name, f"{report['minutes']:.1f} minutes", flush=True)
+    return {"`embed`": embedded, f"`{' '.join(['heal', *flags])}`, {tokens:,} tokens": output}
 
 
 def scores(models: list, code: str, lines: int, *flags: object) -> list[dict]:
@@ -82,8 +79,25 @@ def ukrainian_encoder(output: Path) -> Path:
     return output
 
 
-def german_table(section: str, models: dict) -> None:
-    names, folders = ["Host", *models], [SMOL, *models.values()]
+def control_model(output: Path, german: Path) -> Path:
+    """The same pruning with no new token. Healed, it shows how much of a gain is German learned."""
+    if not output.exists():
+        changes = json.loads((german / "changes.json").read_text())
+        gone = [entry["token"] for entry in changes["removed"]]
+        shrunk = {"size": 49_152 - len(gone), "prune": {"remove": gone}, "donors": []}
+        adapt("quickstart", output, {"model": SMOL, **shrunk})
+    return output
+
+
+def in_german(embedded: Path) -> dict:
+    return healed(embedded, data("train/de"), GERMAN_TOKENS, "--layers")
+
+
+def german(scratch: Path) -> None:
+    embedded = german_model(scratch / "german", SMOL)
+    *_, control = in_german(control_model(scratch / "control", embedded)).values()
+    models = {"Host": SMOL, **in_german(embedded), "Control: the same, with no new token": control}
+    folders = list(models.values())
     own, english = scores(folders, "deu", 200, "--sample"), scores(folders, "eng", 100)
     rows = [
         [
@@ -94,25 +108,10 @@ def german_table(section: str, models: dict) -> None:
             f"{mine['sampled']['speed_up']:.2f}",
             right(folder),
         ]
-        for name, folder, mine, other in zip(names, folders, own, english, strict=True)
+        for name, folder, mine, other in zip(models, folders, own, english, strict=True)
     ]
     header = ["Model", "German, bits per byte", "English, bits per byte"]
-    publish(section, [*header, "Spelled out", "Speed-up", "Right answers"], rows)
-
-
-def german(scratch: Path) -> None:
-    embedded = german_model(scratch / "german", SMOL)
-    german_table("german", healed(embedded, data("train/de"), *GERMAN_WAYS))
-
-
-def control(scratch: Path) -> None:
-    """The same pruning and training with no new token: how much of the gain is German learned?"""
-    changes = json.loads((german_model(scratch / "german", SMOL) / "changes.json").read_text())
-    gone = [entry["token"] for entry in changes["removed"]]
-    shrunk = {"model": SMOL, "size": 49_152 - len(gone), "prune": {"remove": gone}, "donors": []}
-    adapt("quickstart", scratch / "control", shrunk)
-    *_, last = healed(scratch / "control", data("train/de"), GERMAN_WAYS[-1]).items()
-    german_table("control", dict([last]))
+    publish("german", [*header, "Spelled out", "Speed-up", "Right answers"], rows)
 
 
 def lines_with_a_pruned_token(embedded: Path) -> list[str]:
@@ -124,7 +123,7 @@ def lines_with_a_pruned_token(embedded: Path) -> list[str]:
 
 def pruned(scratch: Path) -> None:
     embedded = german_model(scratch / "german", SMOL)
-    models = healed(embedded, data("train/de"), GERMAN_WAYS[-1])
+    models = in_german(embedded)
     lines = lines_with_a_pruned_token(embedded)
     before, worst, after = (bits_per_byte(model, lines) for model in (SMOL, *models.values()))
     row = [len(lines), *(f"{each:.3f}" for each in (before, worst, after))]
@@ -157,7 +156,7 @@ def phrases_model(scratch: Path) -> Path:
     donor = {"scripts": "Latin", "tokens": 600, "phrases": 1.0, "corpus": [corpus]}
     donor |= {"widen": True, "accept_drift": True}
     adapt("quickstart", embedded, {"model": SMOL, "prune.tail": 600, "donors": [donor]})
-    *_, folder = healed(embedded, corpus, (PHRASES_TOKENS, "--layers")).values()
+    *_, folder = healed(embedded, corpus, PHRASES_TOKENS, "--layers").values()
     return folder
 
 
@@ -234,9 +233,8 @@ def carried(model: str, source: Path, label: str) -> list[str]:
 
 
 def carry(scratch: Path) -> None:
-    models = healed(german_model(scratch / "german", SMOL), data("train/de"), *GERMAN_WAYS)
-    rows = [carried(SMOL_BASE, folder, name) for name, folder in list(models.items())[1:]]
-    publish("carry", CARRY_HEADER, rows)
+    *_, (label, folder) = in_german(german_model(scratch / "german", SMOL)).items()
+    publish("carry", CARRY_HEADER, [carried(SMOL_BASE, folder, label)])
 
 
 def tagger(scratch: Path) -> None:
@@ -269,7 +267,7 @@ def tagger(scratch: Path) -> None:
 
 def encoder(scratch: Path) -> None:
     ukrainian_encoder(scratch / "embedded")
-    models = healed(scratch / "embedded", data("train/uk"), (200_000,))
+    models = healed(scratch / "embedded", data("train/uk"), 200_000)
     models["Shrunk to 80,000 ids, with no new token"] = scratch / "shrunk"
     adapt("xlmr-shrink", scratch / "shrunk", {"host": MINILM, "model": MINILM})
     texts = [data("eval/ukr.txt"), data("eval/eng.txt")]
@@ -289,7 +287,7 @@ def gguf(scratch: Path) -> None:
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     adapt("quickstart", scratch / "embedded", {"model": SMOL})
-    *_, folder = healed(scratch / "embedded", data("train/uk/wikipedia.txt.gz"), (5000,)).values()
+    *_, folder = healed(scratch / "embedded", data("train/uk/wikipedia.txt.gz"), 5000).values()
     converter = from_environment("TOKENGRAFT_LLAMA_CPP") / "convert_hf_to_gguf.py"
     run(
         "export", folder, "--format", "gguf", "--converter", converter, "-o", scratch / "model.gguf"
@@ -353,6 +351,6 @@ def large(scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    sections = (german, control, pruned, phrases, phrases_in_prose, carry)
+    sections = (german, pruned, phrases, phrases_in_prose, carry)
     sections += (encoder, tagger, gguf, memory, large)
     run_sections({section.__name__: section for section in sections})
