@@ -70,9 +70,7 @@ class Batcher:
 
     @cached_property
     def student_trie(self) -> Trie:
-        return Trie(
-            {token: self._plan.trained[token] for token in self._plan.new}, self.logit_count
-        )
+        return Trie(self._plan.trained, self.logit_count)
 
     @cached_property
     def host_trie(self) -> Trie:

@@ -44,9 +44,8 @@ def _meanings_of(network: Network, plan: HealPlan, runs: Sequence[Sequence[int]]
 
 def _survivors(plan: HealPlan, rows: int) -> np.ndarray:
     """The corpus's most frequent ones, and as many from all over the vocabulary."""
-    new = set(plan.new)
     texts = plan.tokenizer.vocabulary.texts[:rows]
-    kept = np.array([token for token, text in enumerate(texts) if text and token not in new])
+    kept = np.array([t for t, text in enumerate(texts) if text and t not in plan.trained])
     frequent = kept[np.argsort(-plan.counts[kept], kind="stable")[: _SURVIVORS // 2]]
     spread = kept[:: len(kept) // (_SURVIVORS // 2) + 1]
     chosen = np.union1d(frequent[plan.counts[frequent] > 0], spread)

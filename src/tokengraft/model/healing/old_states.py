@@ -258,8 +258,8 @@ def _runs(state: OldState, plan: HealPlan, loaded: Loaded) -> dict[int, Sequence
     kept = set(read_embedding(loaded.matrices.folder).get("kept_ids", ()))
     pieces = Host.of_survivors(vocabulary, plan.changes).new_pieces
     unknown = [vocabulary.unknown_id or 0]
-    runs = {token: pieces[token] or unknown for token in plan.new if token not in kept}
-    runs |= {token: [token] for token in plan.new if token in kept}
+    runs = {token: pieces[token] or unknown for token in plan.trained if token not in kept}
+    runs |= {token: [token] for token in plan.trained if token in kept}
     if state.flags.rows == "script":
         held_out = set(_held_out(state.lines))
         lines = [line for line in state.lines if line not in held_out] or state.lines
@@ -267,8 +267,8 @@ def _runs(state: OldState, plan: HealPlan, loaded: Loaded) -> dict[int, Sequence
         counted = lines[: np.searchsorted(sizes, _COUNTED_CHARACTERS) + 1]
         ids = [token for its in plan.tokenizer.engine.iterate(counted) for token in its]
         counts = np.bincount(ids, minlength=len(vocabulary))
-        scripts = frozenset[str]().union(*(vocabulary.scripts[token] for token in plan.new))
-        used = np.setdiff1d(np.flatnonzero(counts >= _LEAST_USES), plan.new).tolist()
+        scripts = frozenset[str]().union(*(vocabulary.scripts[token] for token in plan.trained))
+        used = np.setdiff1d(np.flatnonzero(counts >= _LEAST_USES), plan.trained_ids).tolist()
         runs |= {token: [token] for token in used if vocabulary.scripts[token] & scripts}
     return runs
 

@@ -83,7 +83,7 @@ def finish(
     history = outcome.history
     if outcome.unseen:
         warnings.append(
-            f"{outcome.unseen:,} of the {len(plan.new):,} new rows saw no example, and learned "
+            f"{outcome.unseen:,} of the {len(plan.trained):,} new rows saw no example, and learned "
             "only from tokens like them. More text, or a larger budget, reaches more."
         )
     if history.repeats:
@@ -97,7 +97,7 @@ def finish(
     return HealReport(
         output=output,
         device=outcome.device.type,
-        rows=len(plan.new),
+        rows=len(plan.trained),
         unseen_rows=outcome.unseen,
         steps=history.steps,
         tokens=history.tokens,

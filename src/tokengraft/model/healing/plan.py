@@ -51,8 +51,7 @@ class HealPlan:
     sample: list[Passage]  # the first of those to train on
     sample_ids: np.ndarray
     counts: np.ndarray  # of each token in the sample
-    new: list[int]  # the new and the revived tokens
-    trained: Mapping[int, Run]  # those, with their pieces
+    trained: Mapping[int, Run]  # the new and the revived tokens, with their pieces
     pruned: Sequence[Run]  # the pieces of each of `host.pruned`
     unknown: frozenset[int]  # new tokens that the host spelled as unknown
     losses: list[str]
@@ -113,7 +112,6 @@ def plan_healing(
         sample=sample,
         sample_ids=sample_ids,
         counts=counts,
-        new=new,
         trained=trained,
         pruned=pruned,
         unknown=frozenset(unknown),

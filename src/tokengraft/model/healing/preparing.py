@@ -138,8 +138,8 @@ def closed_form(
     """The head's rows, computed from those of their first pieces."""
     texts = [each.text.text for each in own if each.kind in (ENGLISH, CODE)]
     ids = [token for its in plan.tokenizer.engine.encode(texts) for token in its]
-    outside = (np.isin(ids, plan.new).sum() + 1) / (len(ids) + 1)
-    inside = plan.counts[plan.new].sum() / plan.counts.sum()
+    outside = (np.isin(ids, plan.trained_ids).sum() + 1) / (len(ids) + 1)
+    inside = plan.counts[plan.trained_ids].sum() / plan.counts.sum()
     rarer_elsewhere = float(np.log(max(inside / outside, 1)).clip(max=_RAREST_ELSEWHERE))
 
     first = np.array([run[0] for run in plan.trained.values()], dtype=int)

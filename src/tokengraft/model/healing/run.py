@@ -106,7 +106,7 @@ def _start(
     """Give the rows of a job without a state the best start that can be computed."""
     plan = job.plan
     starts = {}
-    if geometry and plan.new:
+    if geometry and plan.trained:
         closed = closed_form(plan, loaded.matrices, geometry, progressed.held_out_texts, rows)
         # Rows that were healed before may be better already. They are judged as a head's alone,
         # since training soon mends what a tied row loses as an input.
@@ -195,7 +195,7 @@ def _train(job: OpenJob, device: torch.device, progress: Progress) -> Outcome:
         matrices=loaded.matrices,
         pruned={name: values.cpu() for name, values in loaded.teacher.pruned.items()},
         held_out=held_out,
-        unseen=int(np.count_nonzero(~seen[plan.new])),
+        unseen=int(np.count_nonzero(~seen[plan.trained_ids])),
         device=device,
         is_sharded=loaded.is_sharded,
         warnings=list(_warnings(job, resumed_after, steps.renderer.refusal)),

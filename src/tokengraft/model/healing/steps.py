@@ -46,8 +46,7 @@ class Steps:
         self.renderer = Renderer(plan.chat_tokenizer)
         self._own_share = sum(own_shares(plan))
         self._is_taught = np.zeros(len(plan.counts), dtype=bool)
-        taught = [token for token in plan.new if token not in plan.unknown] or plan.new
-        self._is_taught[taught] = True
+        self._is_taught[list(plan.trained.keys() - plan.unknown or plan.trained)] = True
 
     def ahead(self, first: int, own: Sequence[OwnText]) -> Generator[Step, None, None]:
         """From a step to the end of its round. Each is made while the one before it runs."""

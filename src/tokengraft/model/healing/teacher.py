@@ -52,7 +52,7 @@ class Teacher:
         self.network = network
         self.layers = layers
         self.pruned = pruned
-        self._new = torch.tensor(plan.new, dtype=torch.long, device=network.device)
+        self._new = torch.from_numpy(plan.trained_ids).to(network.device)
         if network.head:  # finding it takes a pass, which must not fall between two steps of a text
             self._logit_rule = network.logit_rule
 
