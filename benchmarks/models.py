@@ -155,7 +155,8 @@ def phrases_model(scratch: Path) -> Path:
         save_chats(own_chats(SMOL, 74_000, seed=0), corpus)
     donor = {"scripts": "Latin", "tokens": 600, "phrases": 1.0, "corpus": [corpus]}
     donor |= {"widen": True, "accept_drift": True}
-    adapt("quickstart", embedded, {"model": SMOL, "prune.tail": 600, "donors": [donor]})
+    if not embedded.exists():
+        adapt("quickstart", embedded, {"model": SMOL, "prune.tail": 600, "donors": [donor]})
     *_, folder = healed(embedded, corpus, PHRASES_TOKENS, "--layers").values()
     return folder
 
