@@ -24,16 +24,16 @@ def run_jobs(jobs):
 
     from tokengraft.model.healing.student import Student
 
-    forward, facts = Student.forward, {}
+    loss, facts = Student._loss, {}
 
-    def observed(student, batch, is_last):
+    def observed(student, batch):
         weights = [p for n, p in student._network.model.named_parameters() if "lora_" not in n]
         local = [p.to_local() if isinstance(p, DTensor) else p for p in weights]
         facts["share"] = sum(p.numel() for p in local) / sum(p.numel() for p in weights)
         facts["tokens"] += int((batch.student.by_decoder or batch.student.by_encoder).mask.sum())
-        return forward(student, batch, is_last)
+        return loss(student, batch)
 
-    Student.forward = observed
+    Student._loss = observed
     for job in jobs:
         facts["tokens"] = 0
         facts["report"] = json.loads(tokengraft.heal(**job).to_json())

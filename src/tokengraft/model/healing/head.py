@@ -1,6 +1,6 @@
 """What the student predicts of a batch, and how well, beside the host."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -24,12 +24,12 @@ class Head:
         self._biases = matrices.biases(ids).to(network.device)
 
     def log_chances(
-        self, batch: Batch, read: Mapping[str, Tensor], written: Tensor | None
+        self, batch: Batch, read: Mapping[str, Tensor], written: Sequence[Tensor]
     ) -> tuple[Tensor, Tensor]:
         """For each position, with the hidden state from which they come.
 
-        `read` has the rows of the batch's trained tokens, and `written` those of all. With neither,
-        the model is run as it is.
+        `read` has the rows of the batch's trained tokens, and `written` those of all, in blocks.
+        With neither, the model is run as it is.
         """
         reading = batch.student
         given = tokens_of(reading.by_decoder, reading, read)
@@ -38,8 +38,8 @@ class Head:
         )
         hidden = hidden.flatten(0, 1)
         logits = logits.flatten(0, 1).float()
-        if written is not None:
-            products = (hidden @ written.to(hidden.dtype).T).float()
+        if written:
+            products = torch.cat([hidden @ rows.to(hidden.dtype).T for rows in written], 1).float()
             logits = logits.index_copy(
                 1, self._ids, self._network.logit_rule(products + self._biases)
             )

@@ -97,7 +97,7 @@ class HeldOut:
             batch: Batch = send_to_device(on_cpu, teacher.network.device)
             theirs = host_nats(teacher.log_chances(batch.host), batch)
             read = {name: rows[name][batch.student.slots] for name in teacher.network.tables}
-            log_chances, _ = head.log_chances(batch, read, rows.get(OUTPUT, rows[MAIN]))
+            log_chances, _ = head.log_chances(batch, read, _written(rows))
             leads.append(lead(theirs, log_chances, batch))
         return torch.cat(leads).mean().item() > CLEAR_LEAD
 
@@ -115,10 +115,15 @@ class HeldOut:
             score.error = error.item() * (NATS_PER_ERROR if network.head else 1)
             score.encoded = int(reading.by_encoder.mask.sum())
         if batch.is_written is not None:
-            log_chances, hidden = head.log_chances(batch, read, rows.get(OUTPUT, rows.get(MAIN)))
+            log_chances, hidden = head.log_chances(batch, read, _written(rows))
             score.nats = next_token_nats(log_chances, batch).sum().item()
             score.states = hidden[batch.is_written.flatten()].float().cpu()
         return score
+
+
+def _written(rows: Mapping[str, Tensor]) -> list[Tensor]:
+    """The head's, as one block."""
+    return [rows[OUTPUT if OUTPUT in rows else MAIN]] if rows else []
 
 
 def _loss(scores: Sequence[_Score]) -> float:

@@ -22,7 +22,7 @@ _WRITTEN = Rates(own=0.0001, network=0.004, reach=0.3)
 # An encoder's rows start closer, from the regression.
 _ENCODED = Rates(own=0.064, network=0.0013, hidden=256)
 _VALUES_ON_A_CPU = 1 << 24  # that the changes may hold there
-_BLOCK_ON_A_CPU = 16_384  # tokens, whose changes are computed at one time
+_BLOCK_ON_A_CPU = 8192  # tokens, whose changes are computed at one time
 _SAMPLED_ROWS = 4096
 
 
@@ -103,13 +103,13 @@ class TrainedRows(nn.Module):
     def start(self, name: str) -> Tensor:
         return self.starts.get_buffer(MAIN if self.is_tied and name == OUTPUT else name)
 
-    def all_of(self, name: str) -> Tensor:
-        """Every trained row of one matrix, as it is now."""
+    def all_of(self, name: str) -> list[Tensor]:
+        """Every trained row of one matrix, as it is now, in blocks."""
         if self._blocks[0].slots.device != self.movable.device:
             self._blocks = send_to_device(self._blocks, self.movable.device)
         if len(self._blocks) == 1:
-            return self.of(name, self._blocks[0])
-        return torch.cat([recomputed(self.of, name, block) for block in self._blocks])
+            return [self.of(name, self._blocks[0])]
+        return [recomputed(self.of, name, block) for block in self._blocks]
 
     def of(self, name: str, tokens: Selection) -> Tensor:
         """Some rows of one matrix, as they are now."""
@@ -125,7 +125,10 @@ class TrainedRows(nn.Module):
     @torch.no_grad()
     def as_stored(self) -> dict[str, Tensor]:
         """Every row, rounded as the files will hold it."""
-        return {name: self.all_of(name).to(to) for name, to in self._precisions.items()}
+        return {
+            name: torch.cat([block.to(precision) for block in self.all_of(name)])
+            for name, precision in self._precisions.items()
+        }
 
     def start_from(self, rows: Mapping[str, Tensor]) -> None:
         for name, values in rows.items():

@@ -7,6 +7,7 @@ trained, however the model itself is shared out among them.
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from tokengraft.model.healing.batches import Batch, Batcher
@@ -17,7 +18,6 @@ from tokengraft.model.healing.plan import HealPlan
 from tokengraft.model.healing.rows import TrainedRows
 from tokengraft.model.healing.saving import OUTPUT
 from tokengraft.model.healing.teacher import Teacher, tokens_of
-from tokengraft.model.running.network import MAIN
 
 NATS_PER_ERROR = 3.0  # what a unit of an encoder's error costs its decoder for a token, roughly
 _NEXT_TOKEN = 0.3  # its weight beside the divergence
@@ -40,7 +40,7 @@ class Student(nn.Module):
         self._teacher = teacher
         self._head = head
         self._pooling = pooling
-        self._of_step: tuple[Tensor, Tensor] | None = None
+        self._of_step: list[tuple[Tensor, Tensor]] = []
         self._distils = "distil" in plan.losses
         self._predicts = "next-token" in plan.losses
         if self._distils and self._network.head:
@@ -48,49 +48,42 @@ class Student(nn.Module):
             self._own_nodes = Nodes(batcher.student_trie, self._network.device)
             self._host_nodes = Nodes(batcher.host_trie, self._network.device)
 
-    def _written(self, is_last: bool) -> Tensor:
-        """The head's trained rows. A step computes them once, for all of its passes.
+    def forward(self, batch: Batch | None) -> Tensor:
+        """The loss, summed over the tokens of one pass. A call without a batch ends the step."""
+        return self._loss(batch) if batch else self._end_of_step()
 
-        Earlier passes leave their gradient on a copy, and the last one takes it along.
-        """
-        if self._of_step is None:
-            rows = self.rows.all_of(OUTPUT)
-            self._of_step = (rows, rows.detach().requires_grad_())
-        rows, copy = self._of_step
-        if not is_last:
-            return copy
-        self._of_step = None
-        if (earlier := copy.grad) is not None:
-            rows.register_hook(earlier.add_)
-        return rows
+    def _written(self) -> list[Tensor]:
+        """The head's trained rows. A step computes them once, and its passes use copies."""
+        if not self._of_step:
+            blocks = self.rows.all_of(OUTPUT)
+            self._of_step = [(rows, rows.detach().requires_grad_()) for rows in blocks]
+        return [copy for _, copy in self._of_step]
 
-    def forward(self, batch: Batch, is_last: bool) -> Tensor:
-        """Summed over the tokens of one pass, which may be the last of its step."""
-        network = self._network
-        written = self._written(is_last) if network.head else None
-        read = {}
-        for name in network.tables:
-            if written is not None and self.rows.is_tied and name == MAIN:
-                read[name] = written[batch.student.slots]
-            else:
-                read[name] = self.rows.of(name, batch.selection)
+    def _end_of_step(self) -> Tensor:
+        """Its gradient is the one that the passes left on the copies."""
         # Every process must find a gradient to average for each parameter, though its text may
         # hold no trained token, or reach only some experts.
-        loss = 0 * sum(each.sum() for each in (*read.values(), *(self.factors if is_last else ())))
+        terms = [0 * each.sum() for each in self.parameters()]
+        terms += [(rows * copy.grad).sum() for rows, copy in self._of_step]
+        self._of_step = []
+        return torch.stack([term.to(self.rows.movable.device) for term in terms]).sum()
 
+    def _loss(self, batch: Batch) -> Tensor:
+        network = self._network
+        read = {name: self.rows.of(name, batch.selection) for name in network.tables}
+        loss = 0 * sum(each.sum() for each in read.values())  # its text may hold no trained token
         if self._distils and network.has_text_encoder:
             theirs = self._teacher.encoded(batch.host)
             ours = network.encoded(tokens_of(batch.student.by_encoder, batch.student, read))
             error = encoder_error(ours.float(), theirs, batch, self._pooling)
             loss = loss + (NATS_PER_ERROR if network.head else 1) * error
         if network.head:
-            loss = loss + self._decoder_loss(batch, read, written)
+            loss = loss + self._decoder_loss(batch, read)
         assert isinstance(loss, Tensor)
         return loss
 
-    def _decoder_loss(
-        self, batch: Batch, read: Mapping[str, Tensor], written: Tensor | None
-    ) -> Tensor:
+    def _decoder_loss(self, batch: Batch, read: Mapping[str, Tensor]) -> Tensor:
+        written = self._written()
         if not batch.cuts:
             return next_token_nats(self._head.log_chances(batch, read, written)[0], batch).sum()
         of_host = self._teacher.log_chances(batch.host)

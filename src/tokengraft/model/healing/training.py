@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -134,13 +134,12 @@ class TrainingLoop:
         total = torch.zeros((), device=device)
         # The processes' gradients are averaged, and a step's loss is the sum of their parts.
         scale = self._processes.count / self._plan.sizes.batch_tokens
-        for number, (batch, counts) in enumerate(step.passes, 1):
-            is_last = number == len(step.passes)
-            with nullcontext() if is_last else accelerator.no_sync(self._wrapped):
-                on_device = send_to_device(batch, device, non_blocking=True)
-                loss = counts * self._wrapped(on_device, is_last)
+        with accelerator.no_sync(self._wrapped):
+            for batch, counts in step.passes:
+                loss = counts * self._wrapped(send_to_device(batch, device, non_blocking=True))
                 accelerator.backward(scale * loss)
-            total += loss.detach()
+                total += loss.detach()
+        accelerator.backward(self._wrapped(None))
 
         for parameter in self._student.parameters():
             if parameter.grad is not None:  # one overflow must not spoil Adam's moments for good
