@@ -14,7 +14,7 @@ from tokengraft.model.healing.encoder_initialisation import MeaningRegression
 from tokengraft.model.healing.output_initialisation import Geometry
 from tokengraft.model.healing.plan import HealPlan
 from tokengraft.model.healing.saving import OUTPUT, Matrices
-from tokengraft.model.running.memory import recomputed
+from tokengraft.model.running.memory import recomputed, release_memory
 from tokengraft.model.running.network import MAIN
 
 _READ = Rates(own=0.06, network=0.004, hidden=256)
@@ -109,6 +109,7 @@ class TrainedRows(nn.Module):
             self._blocks = send_to_device(self._blocks, self.movable.device)
         if len(self._blocks) == 1:
             return [self.of(name, self._blocks[0])]
+        release_memory(self.movable.device)  # the last step's blocks left holes in the heap
         return [recomputed(self.of, name, block) for block in self._blocks]
 
     def of(self, name: str, tokens: Selection) -> Tensor:

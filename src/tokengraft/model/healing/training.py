@@ -15,6 +15,7 @@ from accelerate import Accelerator
 from accelerate.utils import send_to_device
 from torch import Tensor
 
+from tokengraft.model.healing.batches import Batch
 from tokengraft.model.healing.job import Budget
 from tokengraft.model.healing.own_text import OwnText, Writer
 from tokengraft.model.healing.plan import HealPlan
@@ -130,15 +131,8 @@ class TrainingLoop:
     def _train_on(self, step: Step) -> Tensor:
         """Nothing in here waits for the device."""
         accelerator = self._accelerator
-        device = self._student.rows.movable.device
-        total = torch.zeros((), device=device)
-        # The processes' gradients are averaged, and a step's loss is the sum of their parts.
-        scale = self._processes.count / self._plan.sizes.batch_tokens
         with accelerator.no_sync(self._wrapped):
-            for batch, counts in step.passes:
-                loss = counts * self._wrapped(send_to_device(batch, device, non_blocking=True))
-                accelerator.backward(scale * loss)
-                total += loss.detach()
+            losses = [self._pass(batch, counts) for batch, counts in step.passes]
         accelerator.backward(self._wrapped(None))
 
         for parameter in self._student.parameters():
@@ -152,7 +146,15 @@ class TrainingLoop:
             group["lr"] = group["peak"] * pace
         self._optimizer.step()
         self._optimizer.zero_grad()
-        return total
+        return torch.stack(losses).sum()
+
+    def _pass(self, batch: Batch, counts: bool) -> Tensor:
+        """Add to the gradients. Returns the loss."""
+        on_device = send_to_device(batch, self._student.rows.movable.device, non_blocking=True)
+        loss: Tensor = counts * self._wrapped(on_device)
+        # The processes' gradients are averaged, and a step's loss is the sum of their parts.
+        self._accelerator.backward(loss * self._processes.count / self._plan.sizes.batch_tokens)
+        return loss.detach()
 
     def _agree(self, step: Step, loss: Tensor, was_signalled: bool) -> tuple[bool, bool]:
         """Count the step alike in every process. Returns whether to stop, and whether to save."""
