@@ -1,5 +1,7 @@
 """How fast a chat model writes in llama.cpp, by its server's own clock.
 
+Usage: python benchmarks/llama_server.py HOST_FOLDER OTHER_FOLDER FILE_WITH_A_REQUEST_A_LINE
+
 Prompts are sent as ids. So this also works for a tokenizer with `phrases`, whose split pattern
 llama.cpp lacks, and which `tokengraft export` therefore refuses.
 """
@@ -8,6 +10,7 @@ import json
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -71,3 +74,11 @@ def characters_a_second(host: Path, other: Path, requests: list[str], scratch: P
                 characters[at] += len(reply["content"])
                 seconds[at] += reply["timings"]["predicted_ms"] / 1000
     return [count / taken for count, taken in zip(characters, seconds, strict=True)]
+
+
+if __name__ == "__main__":
+    host, other, asked = map(Path, sys.argv[1:])
+    with tempfile.TemporaryDirectory() as scratch:
+        requests = asked.read_text(encoding="utf-8").splitlines()
+        before, after = characters_a_second(host, other, requests, Path(scratch))
+    print(f"Characters a second: {before:.0f} for the host, and {after:.0f} for the other.")
