@@ -154,10 +154,11 @@ def free_ids(count: int, used: np.ndarray, vocabulary: int) -> np.ndarray:
 
 
 def padded(rows: Sequence[np.ndarray]) -> Padded:
+    """With each row's last token. A padding token's row may be all zeros, and in Gemma 3n the
+    gradient at such a row is not a number, which attention spreads to the whole text."""
     lengths = np.array(list(map(len, rows)))
     mask = np.arange(lengths.max()) < lengths[:, None]
-    ids = np.zeros(mask.shape, dtype=np.int64)
-    ids[mask] = np.concatenate(rows)
+    ids = np.concatenate(rows).astype(np.int64)[mask.cumsum().reshape(mask.shape) - 1]
     return Padded(torch.from_numpy(ids), torch.from_numpy(mask))
 
 

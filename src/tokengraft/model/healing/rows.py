@@ -24,6 +24,7 @@ _ENCODED = Rates(own=0.064, network=0.0013, hidden=256)
 _VALUES_ON_A_CPU = 1 << 24  # that the changes may hold there
 _BLOCK_ON_A_CPU = 8192  # tokens, whose changes are computed at one time
 _SAMPLED_ROWS = 4096
+_LEAST_DEVIATION = 1e-8  # a table may be all zeros
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Spread:
     def of(cls, matrices: Matrices, name: str) -> "Spread":
         count = matrices.stored(name).rows
         sample = matrices.rows(name, np.arange(0, count, count // _SAMPLED_ROWS + 1))
-        return cls(sample.mean(0), sample.std(0).mean().item())
+        return cls(sample.mean(0), max(sample.std(0).mean().item(), _LEAST_DEVIATION))
 
 
 def input_basis(pieces: Tensor, rank: int) -> Tensor:

@@ -205,8 +205,8 @@ class Network:
         probes = torch.tensor([0.0, 1.0, 8192.0])
 
         def fake(_: nn.Module, __: Any, output: Tensor) -> Tensor:
-            values = torch.zeros_like(output)
-            values[0, :3] = probes[:, None].to(output)
+            values = output.new_zeros(output.shape)
+            values.view(-1, output.shape[-1])[:3] = probes[:, None].to(output)
             return values
 
         with self.head.register_forward_hook(fake):
