@@ -44,6 +44,24 @@ def test_surviving_text_keeps_its_logits_and_every_table_is_trained(model_type, 
     assert architectures.faults(built(model_type, work, tmp_path), work, tmp_path) == {}
 
 
+def test_a_padding_row_or_a_whole_table_of_zeros_does_not_stop_learning(work, tmp_path):
+    from safetensors.numpy import load_file, save_file
+
+    host = built("gemma3n_text", work, tmp_path)
+    tensors = load_file(host.folder / "model.safetensors")
+    tensors["model.embed_tokens.weight"][0] = 0
+    tensors["model.embed_tokens_per_layer.weight"][:] = 0
+    save_file(tensors, host.folder / "model.safetensors", {"format": "pt"})
+    embedded = tokengraft.embed(host.folder, work / "same size", tmp_path / "embedded").output
+    report = tokengraft.heal(embedded, work / "text.txt", tmp_path / "healed", tokens=1500)
+    assert report.held_out_after < report.held_out_before - 0.01
+
+
+def test_a_head_that_predicts_several_streams_is_refused(work, tmp_path):
+    found = architectures.faults(built("prophetnet", work, tmp_path), work, tmp_path)
+    assert list(found) == ["heal"] and "not one vector for each token" in found["heal"]
+
+
 @pytest.mark.parametrize("model_type", ["mixtral", "llama4_text", "phimoe", "mamba", "rwkv"])
 def test_weights_kept_in_16_bits_compute_as_in_float32(model_type, work, tmp_path, monkeypatch):
     import torch

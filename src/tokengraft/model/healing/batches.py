@@ -186,6 +186,9 @@ def _lead(network: Network, plan: HealPlan) -> list[int]:
     """What a decoder is given before a text."""
     start = getattr(network.model.config, "decoder_start_token_id", None)
     if network.kind != "encoder-decoder" or start is None:
-        return [leading_id(plan.tokenizer)]
+        # A bare tokenizer.json names no first token, and id 0 may be padding: see `padded`.
+        named = getattr(network.model.config.get_text_config(), "bos_token_id", None)
+        is_an_id = named in range(len(plan.tokenizer.vocabulary))
+        return [leading_id(plan.tokenizer, int(named or 0) if is_an_id else 0)]
     before = frame_of(plan.tokenizer.engine)[0]
     return list(before) if network.takes_audio and before else [start]

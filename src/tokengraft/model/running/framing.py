@@ -15,10 +15,10 @@ def frame_of(engine: Engine) -> Frame:
     return encoding.ids[: min(own, default=0)], encoding.ids[max(own, default=-1) + 1 :]
 
 
-def leading_id(tokenizer: LoadedTokenizer) -> int:
+def leading_id(tokenizer: LoadedTokenizer, otherwise: int = 0) -> int:
     """What stands before a document: the tokenizer's own first token, or else its separator."""
     specials = tokenizer.engine.tokenizer.encode("", add_special_tokens=True).ids
     ids = tokenizer.vocabulary.all_ids
     named = tokenizer.side_files.named_tokens
     choices = ("<|endoftext|>", named.get("bos_token"), named.get("eos_token"))
-    return int(specials[0]) if specials else next((ids[c] for c in choices if c in ids), 0)
+    return int(specials[0]) if specials else next((ids[c] for c in choices if c in ids), otherwise)
