@@ -64,7 +64,9 @@ class Student(nn.Module):
         # Every process must find a gradient to average for each parameter, though its text may
         # hold no trained token, or reach only some experts.
         terms = [0 * each.sum() for each in self.parameters()]
-        terms += [(rows * copy.grad).sum() for rows, copy in self._of_step]
+        for rows, copy in self._of_step:
+            assert copy.grad is not None
+            terms.append((rows * copy.grad).sum())
         self._of_step = []
         return torch.stack([term.to(self.rows.movable.device) for term in terms]).sum()
 
