@@ -57,6 +57,20 @@ def test_a_padding_row_or_a_whole_table_of_zeros_does_not_stop_learning(work, tm
     assert report.held_out_after < report.held_out_before - 0.01
 
 
+def test_a_model_whose_gradients_are_never_numbers_is_refused(work, tmp_path):
+    from safetensors.numpy import load_file, save_file
+
+    host = built("gemma3n_text", work, tmp_path)
+    tensors = load_file(host.folder / "model.safetensors")
+    first = json.loads((host.folder / "config.json").read_text())["bos_token_id"]
+    tensors["model.embed_tokens.weight"][first] = 0
+    save_file(tensors, host.folder / "model.safetensors", {"format": "pt"})
+    embedded = tokengraft.embed(host.folder, work / "same size", tmp_path / "embedded").output
+    with pytest.raises(InputError, match="not numbers in each of the last 8 steps"):
+        tokengraft.heal(embedded, work / "text.txt", tmp_path / "healed", tokens=9000, layers=True)
+    assert not (tmp_path / "healed").exists()
+
+
 def test_a_head_that_predicts_several_streams_is_refused(work, tmp_path):
     found = architectures.faults(built("prophetnet", work, tmp_path), work, tmp_path)
     assert list(found) == ["heal"] and "not one vector for each token" in found["heal"]

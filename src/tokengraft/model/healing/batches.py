@@ -17,14 +17,10 @@ from tokengraft.model.healing.text import Text
 from tokengraft.model.healing.trie import Trie
 from tokengraft.model.running.framing import frame_of, leading_id
 from tokengraft.model.running.loading import longest_context
+from tokengraft.model.running.lookups import Padded, padded
 from tokengraft.model.running.network import Network
 
 _RESERVED_POSITIONS = 2  # some models start counting there
-
-
-class Padded(NamedTuple):
-    ids: Tensor
-    mask: Tensor
 
 
 class Reading(NamedTuple):
@@ -153,15 +149,6 @@ def free_ids(count: int, used: np.ndarray, vocabulary: int) -> np.ndarray:
     return np.setdiff1d(np.arange(start, start + len(used) + count) % vocabulary, used)[:count]
 
 
-def padded(rows: Sequence[np.ndarray]) -> Padded:
-    """With each row's last token. A padding token's row may be all zeros, and in Gemma 3n the
-    gradient at such a row is not a number, which attention spreads to the whole text."""
-    lengths = np.array(list(map(len, rows)))
-    mask = np.arange(lengths.max()) < lengths[:, None]
-    ids = np.concatenate(rows).astype(np.int64)[mask.cumsum().reshape(mask.shape) - 1]
-    return Padded(torch.from_numpy(ids), torch.from_numpy(mask))
-
-
 def _is_written(lessons: Sequence[Lesson]) -> Tensor:
     following = np.arange(1, max(len(lesson.student) for lesson in lessons) + 1)
     rows = [(following >= x.prompt) & (following < len(x.student)) for x in lessons]
@@ -186,9 +173,6 @@ def _lead(network: Network, plan: HealPlan) -> list[int]:
     """What a decoder is given before a text."""
     start = getattr(network.model.config, "decoder_start_token_id", None)
     if network.kind != "encoder-decoder" or start is None:
-        # A bare tokenizer.json names no first token, and id 0 may be padding: see `padded`.
-        named = getattr(network.model.config.get_text_config(), "bos_token_id", None)
-        is_an_id = named in range(len(plan.tokenizer.vocabulary))
-        return [leading_id(plan.tokenizer, int(named or 0) if is_an_id else 0)]
+        return [leading_id(plan.tokenizer, network.model.config.get_text_config())]
     before = frame_of(plan.tokenizer.engine)[0]
     return list(before) if network.takes_audio and before else [start]

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tokengraft.model.healing.batches import Batch, Padded
+from tokengraft.model.healing.batches import Batch
 from tokengraft.model.healing.saving import Matrices
 from tokengraft.model.healing.teacher import tokens_of
+from tokengraft.model.running.lookups import Padded
 from tokengraft.model.running.network import Network
 
 CLEAR_LEAD = 0.5  # see `lead`

@@ -326,7 +326,7 @@ def _parameters(
 def _head_directions(state: OldState, plan: HealPlan, loaded: Loaded) -> Geometry:
     """Its changes of output rows are coordinates in directions that it found on held-out lines."""
     network = loaded.network
-    lead = leading_id(plan.tokenizer)
+    lead = leading_id(plan.tokenizer, config=None)  # those releases did not ask it
     rows, length = (4, 96) if network.device.type == "cpu" else (16, 256)
     length = min(length, longest_context(network.model) - 1)
     encoded = plan.tokenizer.engine.iterate(_held_out(state.lines))

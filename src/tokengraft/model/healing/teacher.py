@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tokengraft.model.healing.batches import Padded, Reading
+from tokengraft.model.healing.batches import Reading
 from tokengraft.model.healing.layers import Layers
 from tokengraft.model.healing.plan import HealPlan
 from tokengraft.model.healing.saving import OUTPUT, Matrices
 from tokengraft.model.running.halved import in_precision_of
-from tokengraft.model.running.lookups import Tokens
+from tokengraft.model.running.lookups import Padded, Tokens
 from tokengraft.model.running.network import MAIN, Network
 
 BIAS = "bias"

@@ -15,6 +15,7 @@ from accelerate import Accelerator
 from accelerate.utils import send_to_device
 from torch import Tensor
 
+from tokengraft.errors import InputError
 from tokengraft.model.healing.batches import Batch
 from tokengraft.model.healing.job import Budget
 from tokengraft.model.healing.own_text import OwnText, Writer
@@ -28,6 +29,7 @@ from tokengraft.progress import Advance
 _SECONDS_BETWEEN_SAVES = 45
 _WORK_TO_SAVING = 20  # a large state is saved less often
 _STEPS_BETWEEN_LOGS = 8  # reading a loss waits for the device
+_MOST_OVERFLOWS = 8  # in a row
 _WARM_UP_STEPS = 6
 _LEAST_PACE = 0.02  # of the peak learning rate, which falls in a straight line
 _TUNED_BATCH = 384
@@ -81,6 +83,7 @@ class TrainingLoop:
         self._wrapped, self._optimizer = accelerator.prepare(student, self._adam)
         self.seen = np.zeros(len(plan.tokenizer.vocabulary), dtype=bool)
         self._unlogged: list[tuple[Tensor, int]] = []  # this process's loss, and all tokens
+        self._overflows = student.rows.movable.new_zeros((), dtype=torch.long)  # in a row
         self._clock = time.monotonic()  # up to which the time is counted
         self._next_save = self._clock + _SECONDS_BETWEEN_SAVES
 
@@ -135,9 +138,11 @@ class TrainingLoop:
             losses = [self._pass(batch, counts) for batch, counts in step.passes]
         accelerator.backward(self._wrapped(None))
 
-        for parameter in self._student.parameters():
-            if parameter.grad is not None:  # one overflow must not spoil Adam's moments for good
-                parameter.grad.nan_to_num_(0.0, 0.0, 0.0)
+        gradients = [each.grad for each in self._student.parameters() if each.grad is not None]
+        has_overflow = ~torch.nn.utils.get_total_norm(gradients).isfinite()
+        self._overflows = (self._overflows + 1) * has_overflow.to(self._overflows.device)
+        for gradient in gradients:  # one overflow must not spoil Adam's moments for good
+            gradient.nan_to_num_(0.0, 0.0, 0.0)
         if self._student.factors:
             accelerator.clip_grad_norm_(list(self._student.factors), 1.0)
         warmth = min((self._history.steps + 1) / _WARM_UP_STEPS, 1)
@@ -178,6 +183,12 @@ class TrainingLoop:
     def _log(self) -> None:
         if not self._unlogged:
             return
+        if self._overflows >= min(_MOST_OVERFLOWS, self._history.steps):
+            raise InputError(
+                f"The gradients were not numbers in each of the last {int(self._overflows)} steps, "
+                "so the model learns nothing, and nothing was written. Try a lower "
+                "--learning-rate. If that does not help, please report the model."
+            )
         losses, tokens = zip(*self._unlogged, strict=True)
         self._unlogged = []
         sums = np.sum(self._processes.gathered(torch.stack(losses).tolist()), axis=0)

@@ -1,6 +1,7 @@
 """The special tokens that a model expects around a text."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from tokengraft.formats.loading import LoadedTokenizer
 from tokengraft.vocab import Engine
@@ -15,10 +16,16 @@ def frame_of(engine: Engine) -> Frame:
     return encoding.ids[: min(own, default=0)], encoding.ids[max(own, default=-1) + 1 :]
 
 
-def leading_id(tokenizer: LoadedTokenizer, otherwise: int = 0) -> int:
-    """What stands before a document: the tokenizer's own first token, or else its separator."""
-    specials = tokenizer.engine.tokenizer.encode("", add_special_tokens=True).ids
+def leading_id(tokenizer: LoadedTokenizer, config: Any) -> int:
+    """What stands before a document: the tokenizer's own first token, or else its separator.
+
+    A bare tokenizer.json names neither, so the model's `config` is asked next. Id 0 may be padding.
+    """
+    if specials := tokenizer.engine.tokenizer.encode("", add_special_tokens=True).ids:
+        return int(specials[0])
     ids = tokenizer.vocabulary.all_ids
     named = tokenizer.side_files.named_tokens
-    choices = ("<|endoftext|>", named.get("bos_token"), named.get("eos_token"))
-    return int(specials[0]) if specials else next((ids[c] for c in choices if c in ids), otherwise)
+    tokens = ("<|endoftext|>", named.get("bos_token"), named.get("eos_token"))
+    choices = [ids[token] for token in tokens if token in ids]
+    choices.append(getattr(config, "bos_token_id", 0))
+    return next((choice for choice in choices if choice in range(len(tokenizer.vocabulary))), 0)

@@ -7,11 +7,26 @@ normalising, is then done to them too, and is part of their gradient.
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
+
+
+class Padded(NamedTuple):
+    ids: Tensor
+    mask: Tensor
+
+
+def padded(rows: Sequence[Sequence[int] | np.ndarray]) -> Padded:
+    """With each row's last token. A padding token's row may be all zeros, and in Gemma 3n the
+    gradient at such a row is not a number, which attention spreads to the whole text."""
+    lengths = np.array(list(map(len, rows)))
+    mask = np.arange(lengths.max()) < lengths[:, None]
+    ids = np.concatenate(rows).astype(np.int64)[mask.cumsum().reshape(mask.shape) - 1]
+    return Padded(torch.from_numpy(ids), torch.from_numpy(mask))
 
 
 @dataclass(frozen=True)
@@ -25,10 +40,8 @@ class Tokens:
 
     @classmethod
     def of(cls, lines: Sequence[Sequence[int]], device: torch.device) -> Self:
-        longest = max(map(len, lines))
-        padded = [[*line, *[-1] * (longest - len(line))] for line in lines]
-        ids = torch.tensor(padded, device=device)
-        return cls(ids.clamp(min=0), ids >= 0)
+        ids, mask = padded(lines)
+        return cls(ids.to(device), mask.to(device))
 
     def with_replacements(self, table: str, ids: Tensor, looked_up: Tensor) -> Tensor:
         """What a table gave for some ids, with the replaced ones' rows put in."""

@@ -39,7 +39,7 @@ class CausalModel:
         self._engine = tokenizer.engine
         self._first_engine = first.engine
         self._speller = Speller(tokenizer)
-        self._lead = leading_id(tokenizer)
+        self._lead = leading_id(tokenizer, model.config.get_text_config())
         self._context = longest_context(model)
         self._reply_tokens = min(_REPLY_TOKENS, self._context // 2)
         self._continued_tokens = min(_CONTINUED_TOKENS, self._context // 2)
