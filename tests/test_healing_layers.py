@@ -69,6 +69,21 @@ def test_a_model_that_only_shrank_learns_to_spell_its_pruned_tokens(embed, tmp_p
     assert report.layers and MATRICES[0] not in changed_rows(shrunk, report.output)
 
 
+def test_the_state_of_a_texts_first_token_stays_as_it_was(embed, corpus, tmp_path):
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    embedded = embed()
+    healed = tokengraft.heal(embedded, corpus, tmp_path / "healed", tokens=3000, layers=True).output
+    tokenizer = AutoTokenizer.from_pretrained(embedded)
+    ids = torch.tensor([[tokenizer.bos_token_id, *tokenizer.encode("a", add_special_tokens=False)]])
+    before, after = (
+        AutoModelForCausalLM.from_pretrained(x).model(ids)[0] for x in (embedded, healed)
+    )
+    at_first, at_next = (after - before)[0, :2].abs().amax(1)
+    assert at_first < 1e-4 and at_next > 1e-2
+
+
 def test_the_family_gets_the_change_of_the_layers(embed, corpus, tmp_path):
     embedded = embed()
     job = {"sources": corpus, "tokens": 1200, "layers": True, "loss": "next-token"}

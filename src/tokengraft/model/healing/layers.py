@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.nn.utils.parametrize import register_parametrization
 
 from tokengraft.errors import InputError, first_line
 from tokengraft.formats.checkpoint import Checkpoint
@@ -24,17 +25,34 @@ _ROUTERS = ("gate", "router")  # a token that goes to other experts is no small 
 _NAME = "default"
 
 
+class _BlindTo(nn.Module):
+    """Makes a matrix give zero for one input."""
+
+    def __init__(self, given: Tensor) -> None:
+        super().__init__()
+        self._direction = nn.functional.normalize(given.float(), dim=0)
+
+    def forward(self, matrix: Tensor) -> Tensor:
+        return matrix - (matrix * self._direction).sum(1, keepdim=True) * self._direction
+
+
 class Layers:
     """With nothing wrapped, it changes nothing."""
 
     def __init__(self) -> None:
         self._wrapped: dict[str, Any] = {}  # by the name of the stored matrix
+        self.parameters: list[nn.Parameter] = []
 
     def __len__(self) -> int:
         return len(self._wrapped)
 
-    def wrap(self, network: Network, checkpoint: Checkpoint) -> None:
-        """Wrap the linear maps that text goes through, and that are stored as they are used."""
+    def wrap(self, network: Network, checkpoint: Checkpoint, first_token: int) -> None:
+        """Wrap the linear maps that text goes through, and that are stored as they are used.
+
+        They stay as they are for the first token of a text. Its state is far larger than any
+        other, until the last layers cancel that. A change that takes part in this balance upsets
+        it in the other models of the family.
+        """
         from peft import LoraConfig, inject_adapter_in_model
 
         stored_name = _stored_names(network, checkpoint)
@@ -53,12 +71,13 @@ class Layers:
             self._wrapped |= {stored: layer.get_submodule(n) for n, stored in targets.items()}
         if not self._wrapped:
             raise _refusal(checkpoint, "they hold no linear map that is stored as it is used")
-        for parameter in self.parameters():
+        for each in self._wrapped.values():
+            self.parameters += [each.lora_A[_NAME].weight, each.lora_B[_NAME].weight]
+        for parameter in self.parameters:
             parameter.data = parameter.data.float()
-
-    def parameters(self) -> list[nn.Parameter]:
-        factors = ((each.lora_A, each.lora_B) for each in self._wrapped.values())
-        return [factor[_NAME].weight for pair in factors for factor in pair]
+        readers = [each.lora_A[_NAME] for each in self._wrapped.values()]
+        for reader, given in network.first_inputs(readers, first_token).items():
+            register_parametrization(reader, "weight", _BlindTo(given))
 
     def rate(self) -> float:
         """An update of a wider matrix adds up over more inputs, so it must be smaller."""

@@ -25,6 +25,7 @@ from tokengraft.model.healing.rows import Spread, TrainedRows
 from tokengraft.model.healing.saving import OUTPUT, Matrices, find_matrices
 from tokengraft.model.healing.teacher import Teacher, pruned_rows
 from tokengraft.model.layout import Layout
+from tokengraft.model.running.framing import leading_id
 from tokengraft.model.running.loading import fits, load_model, load_sharded
 from tokengraft.model.running.memory import free_bytes
 from tokengraft.model.running.network import MAIN, Network, UnsupportedError
@@ -68,8 +69,9 @@ def load(
     matrices = find_matrices(checkpoint, layout, network)
     layers = Layers()
     if plan.options.layers:
+        first_token = leading_id(plan.tokenizer, model.config.get_text_config())
         with seeded():
-            layers.wrap(network, checkpoint)
+            layers.wrap(network, checkpoint, first_token)
     teacher = Teacher(network, layers, plan, pruned_rows(plan, network, matrices))
     head = Head(network, matrices, plan.trained_ids)
     return Loaded(network, matrices, teacher, head, is_sharded)

@@ -35,7 +35,7 @@ class Student(nn.Module):
     ) -> None:
         super().__init__()
         self.rows = rows
-        self.factors = nn.ParameterList(teacher.layers.parameters())
+        self.factors = nn.ParameterList(teacher.layers.parameters)
         self._network = teacher.network
         self._teacher = teacher
         self._head = head

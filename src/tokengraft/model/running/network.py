@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -185,6 +185,23 @@ class Network:
             else:
                 self.encoded(self._trial)
         return used
+
+    @torch.no_grad()
+    def first_inputs(self, modules: Iterable[nn.Module], token: int) -> dict[nn.Module, Tensor]:
+        """What each of these modules is given for the first token of a text, if it is called."""
+        given: dict[nn.Module, Tensor] = {}
+
+        def note(module: nn.Module, arguments: tuple[Tensor, ...]) -> None:
+            states = arguments[0]
+            if states.numel():  # an expert may get no token
+                given.setdefault(module, states.reshape(-1, states.shape[-1])[0].clone())
+
+        tokens = Tokens.of([[token, *_TRIAL_IDS]], self.device)
+        with ExitStack() as hooks:
+            for module in modules:
+                hooks.enter_context(module.register_forward_pre_hook(note))
+            self.predicted(tokens, tokens)
+        return given
 
     @cached_property
     def layers(self) -> list[nn.Module]:
