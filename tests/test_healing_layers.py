@@ -69,20 +69,19 @@ def test_a_model_that_only_shrank_learns_to_spell_its_pruned_tokens(embed, tmp_p
     assert report.layers and MATRICES[0] not in changed_rows(shrunk, report.output)
 
 
-def test_the_change_ignores_a_neuron_that_is_huge_for_the_first_token(embed, corpus, tmp_path):
-    embedded = embed(tied=False)
-    tensors = weights(embedded)
-    first = read(embedded, "tokenizer.json")["added_tokens"]
-    tensors[MATRICES[0]][next(t["id"] for t in first if t["content"] == "<s>"), 0] = 100
-    for name in (LAYER, LAYER.replace("up", "gate")):
-        tensors[name][7, 0] = 3
-    save_file(tensors, embedded / "model.safetensors", {"format": "pt"})
+def test_the_state_of_a_texts_first_token_stays_as_it_was(embed, corpus, tmp_path):
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    job = {"tokens": 3000, "layers": True, "loss": "next-token"}
-    healed = tokengraft.heal(embedded, corpus, tmp_path / "healed", **job).output
-    down = LAYER.replace("up", "down")
-    by_neuron = np.linalg.norm(weights(healed)[down] - tensors[down], axis=0)
-    assert by_neuron[7] < 0.1 * np.delete(by_neuron, 7).min()
+    embedded = embed()
+    healed = tokengraft.heal(embedded, corpus, tmp_path / "healed", tokens=3000, layers=True).output
+    tokenizer = AutoTokenizer.from_pretrained(embedded)
+    ids = torch.tensor([[tokenizer.bos_token_id, *tokenizer.encode("a", add_special_tokens=False)]])
+    before, after = (
+        AutoModelForCausalLM.from_pretrained(x).model(ids)[0] for x in (embedded, healed)
+    )
+    at_first, at_next = (after - before)[0, :2].abs().amax(1)
+    assert at_first < 1e-4 and at_next > 1e-2
 
 
 def test_the_family_gets_the_change_of_the_layers(embed, corpus, tmp_path):

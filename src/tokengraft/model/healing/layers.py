@@ -22,7 +22,6 @@ _ALPHA = 32
 _RATE = 1.4e-3
 _WIDTH = 576  # at which that rate was found
 _ROUTERS = ("gate", "router")  # a token that goes to other experts is no small change
-_OUTSIZED = 4  # times the length of a usual input
 _NAME = "default"
 
 
@@ -31,7 +30,7 @@ class _BlindTo(nn.Module):
 
     def __init__(self, given: Tensor) -> None:
         super().__init__()
-        self._direction = nn.functional.normalize(given, dim=0)
+        self._direction = nn.functional.normalize(given.float(), dim=0)
 
     def forward(self, matrix: Tensor) -> Tensor:
         return matrix - (matrix * self._direction).sum(1, keepdim=True) * self._direction
@@ -48,7 +47,12 @@ class Layers:
         return len(self._wrapped)
 
     def wrap(self, network: Network, checkpoint: Checkpoint, first_token: int) -> None:
-        """Wrap the linear maps that text goes through, and that are stored as they are used."""
+        """Wrap the linear maps that text goes through, and that are stored as they are used.
+
+        They stay as they are for the first token of a text. Its state is far larger than any
+        other, until the last layers cancel that. A change that takes part in this balance upsets
+        it in the other models of the family.
+        """
         from peft import LoraConfig, inject_adapter_in_model
 
         stored_name = _stored_names(network, checkpoint)
@@ -71,18 +75,9 @@ class Layers:
             self.parameters += [each.lora_A[_NAME].weight, each.lora_B[_NAME].weight]
         for parameter in self.parameters:
             parameter.data = parameter.data.float()
-        self._ignore_outsized_inputs(network, first_token)
-
-    def _ignore_outsized_inputs(self, network: Network, first_token: int) -> None:
-        """A few maps make the first token's state far larger than any other, and later cancel that.
-
-        A change that takes part in this balance upsets it in the other models of the family.
-        """
         readers = [each.lora_A[_NAME] for each in self._wrapped.values()]
-        for reader, given in network.inputs_of(readers, first_token).items():
-            lengths = given.norm(dim=1)
-            if lengths[0] > _OUTSIZED * lengths.median():
-                register_parametrization(reader, "weight", _BlindTo(given[0]))
+        for reader, given in network.first_inputs(readers, first_token).items():
+            register_parametrization(reader, "weight", _BlindTo(given))
 
     def rate(self) -> float:
         """An update of a wider matrix adds up over more inputs, so it must be smaller."""

@@ -85,7 +85,7 @@ def _unsupported(checkpoint: Checkpoint, reason: str) -> InputError:
 def _lack_of_memory(checkpoint: Checkpoint, device: torch.device) -> OutOfMemoryError:
     return OutOfMemoryError(
         f"Out of memory on {device}: {checkpoint.name} has {checkpoint.size / 1e9:.1f} GB of "
-        "weights, and may need half as much again and 5 GB. Free some, or use more devices."
+        "weights, and may need half as much again and 4 GB. Free some, or use more devices."
     )
 
 

@@ -187,16 +187,16 @@ class Network:
         return used
 
     @torch.no_grad()
-    def inputs_of(self, modules: Iterable[nn.Module], first_token: int) -> dict[nn.Module, Tensor]:
-        """What each of these modules is given in a short text, with a row for each token."""
+    def first_inputs(self, modules: Iterable[nn.Module], token: int) -> dict[nn.Module, Tensor]:
+        """What each of these modules is given for the first token of a text, if it is called."""
         given: dict[nn.Module, Tensor] = {}
 
         def note(module: nn.Module, arguments: tuple[Tensor, ...]) -> None:
             states = arguments[0]
             if states.numel():  # an expert may get no token
-                given.setdefault(module, states.reshape(-1, states.shape[-1]).float().clone())
+                given.setdefault(module, states.reshape(-1, states.shape[-1])[0].clone())
 
-        tokens = Tokens.of([[first_token, *_TRIAL_IDS]], self.device)
+        tokens = Tokens.of([[token, *_TRIAL_IDS]], self.device)
         with ExitStack() as hooks:
             for module in modules:
                 hooks.enter_context(module.register_forward_pre_hook(note))
