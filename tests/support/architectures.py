@@ -33,7 +33,7 @@ SETTINGS = {
     "bamba": _MAMBA | {"attn_layer_indices": [1]},
     "granitemoehybrid": _MAMBA | {"layer_types": ["mamba", "attention"] * 2},
     "nemotron_h": {"mamba_num_heads": 4, "n_groups": 1, "chunk_size": 16},
-    "mamba2": {"num_heads": 4, "n_groups": 1, "chunk_size": 16},
+    "mamba2": {"num_heads": 4, "head_dim": 16, "n_groups": 1, "chunk_size": 16},
     "qwen2_vl": _QWEN_VL,
     "qwen2_5_vl": _QWEN_VL,
     "gemma3n": {
