@@ -84,6 +84,22 @@ def test_the_state_of_a_texts_first_token_stays_as_it_was(embed, corpus, tmp_pat
     assert at_first < 1e-4 and at_next > 1e-2
 
 
+def test_a_passages_first_token_is_not_taught_as_the_start_of_a_text(
+    embed, corpus, tmp_path, monkeypatch
+):
+    from tokengraft.model.healing import student
+
+    taught, nats = [], student.next_token_nats
+    monkeypatch.setattr(
+        student,
+        "next_token_nats",
+        lambda x, batch: taught.extend(batch.is_written) or nats(x, batch),
+    )
+    tokengraft.heal(embed(), corpus, tmp_path / "healed", tokens=1000)
+    assert not any(row[0] for row in taught)
+    assert any(row[1] for row in taught)
+
+
 def test_the_family_gets_the_change_of_the_layers(embed, corpus, tmp_path):
     embedded = embed()
     job = {"sources": corpus, "tokens": 1200, "layers": True, "loss": "next-token"}

@@ -6,7 +6,7 @@ A step is the same passages however many processes share it, and however many pa
 import math
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
@@ -112,14 +112,16 @@ class Steps:
     def _lessons(self, passages: Sequence[Passage], lots: np.ndarray) -> list[Lesson]:
         texts = list(map(self.renderer, passages))
         length = self._plan.sizes.length
-        if self._plan.kind != "causal":
-            strings = [text.text for text in texts]
-            tokenizer = self._plan.tokenizer.engine.tokenizer
-            encodings = tokenizer.encode_batch(strings, add_special_tokens=False)
-            size = int(_SNIPPET_FILL * length)
-            texts = [
-                Text(snippet(text, encoding, self._is_taught, size, lot))
-                for text, encoding, lot in zip(strings, encodings, lots, strict=True)
-            ]
-            length *= 2  # the host takes more tokens for the same words
-        return self._batcher.lessons(texts, length)
+        if self._plan.kind == "causal":
+            # Most passages start inside a document, so they do not show how a text begins.
+            lessons = self._batcher.lessons(texts, length)
+            return [replace(lesson, prompt=max(lesson.prompt, 1)) for lesson in lessons]
+        strings = [text.text for text in texts]
+        tokenizer = self._plan.tokenizer.engine.tokenizer
+        encodings = tokenizer.encode_batch(strings, add_special_tokens=False)
+        size = int(_SNIPPET_FILL * length)
+        snippets = [
+            Text(snippet(text, encoding, self._is_taught, size, lot))
+            for text, encoding, lot in zip(strings, encodings, lots, strict=True)
+        ]
+        return self._batcher.lessons(snippets, 2 * length)  # the host takes more tokens for them
