@@ -10,7 +10,6 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
-from unittest.mock import patch
 
 from chats import own_chats, save_chats
 from harness import (
@@ -83,11 +82,8 @@ def ukrainian_encoder(output: Path) -> Path:
 def control_model(output: Path, german: Path) -> Path:
     """The same pruning and training with no new token: how much of a gain is German learned.
 
-    `heal` would discard it, since it strays from the host's German replies. So that check is off.
+    `heal` would hold it back, since it strays from the host's German replies.
     """
-    import tokengraft
-    from tokengraft.model.healing.held_out import Measured
-
     if output.exists():
         return output
     changes = json.loads((german / "changes.json").read_text())
@@ -95,11 +91,9 @@ def control_model(output: Path, german: Path) -> Path:
     settings = {"size": 49_152 - len(gone), "prune": {"remove": gone}, "donors": []}
     shrunk = output.with_name("shrunk-like-german")
     adapt("quickstart", shrunk, {"model": SMOL, **settings})
-    with patch.object(Measured, "harmed", return_value=[]):
-        report = tokengraft.heal(
-            shrunk, data("train/de"), output, tokens=GERMAN_TOKENS, layers=True
-        )
-    print("The control's own text:", report.own_text_before, report.own_text_after, flush=True)
+    flags = ["--tokens", GERMAN_TOKENS, "--layers", "--accept-harm"]
+    report = run("heal", shrunk, data("train/de"), *flags, "-o", output)
+    print("The control's own text:", report["own_text_before"], report["own_text_after"])
     return output
 
 

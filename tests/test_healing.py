@@ -331,6 +331,7 @@ def test_training_that_does_no_good_is_not_kept(tiny_model, adapted, corpus, tmp
     wild = tokengraft.heal(embedded, corpus, tmp_path / "wild", **job)
     assert (wild.losses, changed_rows(embedded, wild.output)) == ([], {})
     assert any("did no good" in w and "not kept" in w for w in wild.warnings)
+    assert not wild.held_back and not list(tmp_path.glob(".*.safetensors"))
     forced = tokengraft.heal(embedded, corpus, tmp_path / "forced", **job, loss="next-token")
     assert any("did no good" in w and "It is kept" in w for w in forced.warnings)
     assert changed_rows(embedded, forced.output)

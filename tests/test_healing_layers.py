@@ -219,15 +219,33 @@ def test_many_rows_are_computed_in_blocks_to_the_same_end(embed, corpus, tmp_pat
     assert np.abs(ours - theirs).max() < 1e-4
 
 
-def test_training_that_harms_the_models_own_text_is_not_kept(embed, corpus, tmp_path, monkeypatch):
-    embedded = embed()
+@pytest.mark.parametrize("in_recipe", [False, True])
+def test_training_that_harms_the_models_own_text_is_held_back(
+    embed, recipe, corpus, tmp_path, monkeypatch, lessons, in_recipe
+):
+    embedded, output = embed(), tmp_path / "healed"
     monkeypatch.setattr("tokengraft.model.healing.own_text._NATURAL_SHARE_WITH_LAYERS", 1e-9)
     monkeypatch.setattr("tokengraft.model.healing.own_text._PRUNED_SHARE", 0)
     job = {"tokens": 12_000, "layers": True, "learning_rate": 10}
-    report = tokengraft.heal(embedded, corpus, tmp_path / "healed", **job)
+
+    def heal(**more):
+        if not in_recipe:
+            return tokengraft.heal(embedded, corpus, output, **job, **more)
+        model = tmp_path / "model"
+        return tokengraft.adapt(recipe(host=model, model=model, heal=job | more), output).heal
+
+    report = heal()
     assert any("worse on its own text" in w and "not kept" in w for w in report.warnings)
-    assert not changed_rows(embedded, report.output)
-    assert not (report.output / "healing").exists()
+    assert report.held_back and not changed_rows(embedded, output)
+    assert not (output / "healing").exists()
+
+    texts = len(lessons)
+    accepted = heal(accept_harm=True)
+    assert len(lessons) - texts < texts / 2  # the held-out ones alone
+    assert (accepted.steps, accepted.held_back) == (report.steps, False)
+    assert accepted.held_out_saved < accepted.held_out_before
+    assert LAYER in changed_rows(embedded, output)
+    assert not list(tmp_path.glob(".*.safetensors"))
 
 
 def test_the_losses_reach_tensorboard(embed, corpus, tmp_path):

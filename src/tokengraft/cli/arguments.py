@@ -276,6 +276,11 @@ def _heal(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--report-to", metavar="TRACKER", help="log the losses to tensorboard, wandb or the like"
     )
+    parser.add_argument(
+        "--accept-harm",
+        action="store_true",
+        help="keep training that gains on the corpus but harms the model's own text",
+    )
 
 
 _COMMANDS = {

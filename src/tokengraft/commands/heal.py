@@ -33,6 +33,7 @@ def heal(
     device: str | None = None,
     shard: bool = False,
     report_to: str | None = None,
+    accept_harm: bool = False,
     force: bool = False,
     progress: Progress | None = None,
 ) -> HealReport:
@@ -57,6 +58,7 @@ def heal(
             device=device,
             shard=shard,
             report_to=report_to,
+            accept_harm=accept_harm,
             processes=processes,
         )
         report = None

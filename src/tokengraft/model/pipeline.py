@@ -110,7 +110,7 @@ def staged_model(
             f"{out_of_memory} The tokenizer and the embedded model are in {target.path}, for "
             "`tokengraft heal` to go on from."
         )
-    if steps.heal:
+    if staged.healed and not staged.healed.held_back:
         state_path(target.path).unlink(missing_ok=True)  # only now is the training safe without it
 
 
@@ -227,11 +227,11 @@ def _copy_embedded(step: HealRequest, model: Checkpoint, folder: Path, output: P
 
 def recipe_job(recipe: Recipe) -> str | None:
     """The name of a recipe's healing, if it has any."""
-    return (
-        job_name(recipe.model_dump(exclude={"output"}, exclude_defaults=True))
-        if recipe.heal
-        else None
-    )
+    if not recipe.heal:
+        return None
+    described = recipe.model_dump(exclude={"output"}, exclude_defaults=True)
+    described["heal"].pop("accept_harm", None)  # it is set afterwards, for the same training
+    return job_name(described)
 
 
 def recipe_steps(recipe: Recipe) -> Steps:
@@ -263,6 +263,7 @@ def recipe_steps(recipe: Recipe) -> Steps:
         host=recipe.model,
         device=wanted.device,
         report_to=wanted.report_to,
+        accept_harm=wanted.accept_harm,
         warnings=wanted.warnings,
     )
     return Steps(embed, request)

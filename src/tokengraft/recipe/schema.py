@@ -202,6 +202,7 @@ class Healing(Section):
     learning_rate: Annotated[float, Field(gt=0)] = 1.0
     device: Text | None = None
     report_to: Text | None = None
+    accept_harm: bool = False
     # Recipes of releases up to 0.3.0 may have these. They do nothing, and a warning says so.
     rows: Literal["new", "script"] = "new"
     untie: bool = False

@@ -40,6 +40,7 @@ class HealReport(Report):
     last_loss: float
     unseen_rows: int  # whose token was in none of the text trained on
     losses: list[str]  # that it trained by, or none if the training was not kept
+    held_back: bool  # it was not kept for its harm alone, and its state stays for `accept_harm`
     held_out_before: float
     held_out_after: float
     held_out_saved: float  # measured again, on the files as they were written

@@ -94,6 +94,7 @@ class HealRequest:
     device: str | None = None
     shard: bool = False
     report_to: str | None = None
+    accept_harm: bool = False
     processes: Processes = field(default_factory=Processes)
     warnings: Sequence[str] = ()  # about the way in which it was asked for
 

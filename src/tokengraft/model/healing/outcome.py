@@ -54,6 +54,13 @@ class Outcome:
     warnings: list[str]
 
 
+@dataclass(frozen=True)
+class _Verdict:
+    is_kept: bool
+    warning: str | None = None
+    is_held_back: bool = False
+
+
 def finish(
     checkpoint: Checkpoint,
     plan: HealPlan,
@@ -62,14 +69,11 @@ def finish(
     output: Path,
     progress: Progress,
 ) -> HealReport:
-    objection = _objection(outcome)
-    is_finite = all(map(math.isfinite, outcome.after.losses.values()))
-    is_kept = not objection or (plan.options.loss != "auto" and is_finite)
+    verdict = _verdict(outcome, request, output)
+    is_kept = verdict.is_kept
     warnings = [*request.warnings, *outcome.warnings, *plan.warnings]
-    if objection and is_kept:
-        warnings.append(f"{objection} It is kept, since --loss is {plan.options.loss}.")
-    elif objection:
-        warnings.append(f"{objection} So it was not kept, and the model is as it was.")
+    if verdict.warning:
+        warnings.append(verdict.warning)
 
     saved = outcome.before
     if is_kept:
@@ -105,6 +109,7 @@ def finish(
         first_loss=round(float(np.mean(history.first_losses[:half])), 4),
         last_loss=round(float(np.mean(history.last_losses[-half:])), 4),
         losses=plan.losses if is_kept else [],
+        held_back=verdict.is_held_back,
         held_out_before=before.pop(CORPUS),
         held_out_after=after.pop(CORPUS),
         held_out_saved=_rounded(saved)[CORPUS],
@@ -124,21 +129,38 @@ def _rounded(measured: Measured) -> dict[str, float]:
     return {kind: round(loss, 4) for kind, loss in measured.losses.items()}
 
 
-def _objection(outcome: Outcome) -> str | None:
+def _verdict(outcome: Outcome, request: HealRequest, output: Path) -> _Verdict:
     before = outcome.before.losses
     after = outcome.after.losses
-    if not after[CORPUS] < before[CORPUS]:
-        return (
+    has_gained = after[CORPUS] < before[CORPUS]
+    if not has_gained:
+        objection = (
             f"Training did no good on held-out text (a loss of {after[CORPUS]:.3f}, from "
             f"{before[CORPUS]:.3f}), and may need a larger budget or more text."
         )
-    if outcome.harmed:
+    elif outcome.harmed:
         kind = outcome.harmed[0]
-        return (
+        objection = (
             f"Training made the model worse on its own text in {kind} (a loss of "
             f"{after[kind]:.3f}, from {before[kind]:.3f}), and may need a lower --learning-rate."
         )
-    return None
+    else:
+        return _Verdict(True)
+
+    is_finite = all(map(math.isfinite, after.values()))
+    if is_finite and request.options.loss != "auto":
+        return _Verdict(True, f"{objection} It is kept, since --loss is {request.options.loss}.")
+    refusal = f"{objection} So it was not kept, and the model is as it was."
+    if not (is_finite and has_gained):
+        return _Verdict(False, refusal)
+    if request.accept_harm:
+        return _Verdict(True, f"{objection} It is kept, since you accept that harm.")
+    # It may have taken days, and the user may judge the trade otherwise.
+    remedy = (
+        f"The training stays in {state_path(output).name}, beside the output. To take it after "
+        "all, run the same command with --accept-harm, or the recipe with `heal.accept_harm`."
+    )
+    return _Verdict(False, f"{refusal} {remedy}", is_held_back=True)
 
 
 def _check_saved(

@@ -208,7 +208,7 @@ def _warnings(job: OpenJob, resumed_after: int, refusal: str | None) -> Iterator
         yield f"Resumed after {resumed_after:,} tokens."
     if job.store.set_aside:
         yield (
-            "The state of an unfinished run with other weights, text or settings lay beside the "
+            "The state of an earlier run with other weights, text or settings lay beside the "
             f"output. It is kept as {' and '.join(path.name for path in job.store.set_aside)}, "
             "where that run finds it again. Delete it if you do not need it."
         )
