@@ -93,7 +93,7 @@ def trained_parts(report: HealReport) -> str:
 
 def _healed(report: HealReport) -> Iterator[str]:
     if not report.losses:
-        yield "`tokengraft heal` did no good on held-out text, and left the model as it was."
+        yield "`tokengraft heal` failed its checks on held-out text, and left the model as it was."
     else:
         yield (
             f"`tokengraft heal` trained {trained_parts(report)} on {report.tokens:,} tokens "
