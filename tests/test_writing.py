@@ -139,6 +139,11 @@ def test_broken_bytes_are_counted_and_agree_with_nothing_else(host, tmp_path):
     (chat,) = report.models[1].chat
     assert (chat.replies, chat.broken, chat.looping, chat.speed_up) == (3, 3, 3, 1)
     assert "loops in 3 and breaks a character in 3" in report._repr_html_()
+    assert "on plain text; it" in report._repr_html_()
+    assert "on plain text, where" not in report._repr_html_()
+
+    after_host = tokengraft.compare([host, one], text=[TEXT], models=True, lines=3)
+    assert "on plain text, where 3 of 3 continuations loop (0 of" in after_host._repr_html_()
 
 
 def reply_of(content, stopped=False):

@@ -23,6 +23,8 @@ def writing_sentences(report: Comparison, shown: Callable[[str], str] = str) -> 
         ways = {"in chat": scores[0].chat, "on plain text": _plain(scores)}
         (way, speed), *rest = ((way, _speed(each)) for way, each in ways.items() if _speeds(each))
         also = "".join(f", and {other} times {way}" for way, other in rest)
+        if rest:
+            also += _more_faults(Writing.total(_plain(scores)), Writing.total(_plain(first)))
         noun = "replies" if scores[0].chat else "continuations"
         yield (
             f"Counted in tokens, {name} writes {speed} times as fast as {shown(first[0].model)} "
@@ -75,6 +77,17 @@ def _speed(parts: Sequence[Writing]) -> str:
     return f"{low:.2f} ({slowest}) to {high:.2f} ({fastest})"
 
 
+def _more_faults(own: Writing, first: Writing) -> str:
+    """Of plain text beside a chat. Loops raise its speed, which must not stand without them."""
+    counts = {"loop": (own.looping, first.looping), "break a character": (own.broken, first.broken)}
+    grown = [
+        f"{ours:,} of {own.replies:,} continuations {fault} ({theirs:,} of the first model's)"
+        for fault, (ours, theirs) in counts.items()
+        if ours > theirs
+    ]
+    return f", where {' and '.join(grown)}" if grown else ""
+
+
 def _difference(own: Writing, first: Writing, noun: str) -> str:
     if own.same == own.replies:
         return f"its {noun} are all the same"
@@ -90,7 +103,7 @@ def _difference(own: Writing, first: Writing, noun: str) -> str:
             f"model in {first.looping:,} and {first.broken:,})"
         )
     else:
-        clauses.append("none loops or breaks a character")
+        clauses.append("none of those loops or breaks a character")
     return f"{', '.join(clauses[:-1])}, and {clauses[-1]}"
 
 
